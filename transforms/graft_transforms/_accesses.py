@@ -90,6 +90,8 @@ def plan_indexed(access: Access) -> Step:
     op, position, layout = access.op, access.position, access.layout
     if position != INDEXED[access.name]:
         raise CannotFlattenError("stores the memref itself")
+    if op.parent.name == "vector.mask":
+        raise CannotFlattenError("stands in a 'vector.mask', where only transfers are supported")
     if access.widens_i1 and access.name.startswith(("gpu.", "memref.generic_")):
         raise CannotFlattenError("has no form for i1 elements that are stored as bytes")
     if access.name.startswith("gpu.") or access.name.endswith(("gather", "scatter", "expandload", "compressstore")):

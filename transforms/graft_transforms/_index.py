@@ -143,8 +143,8 @@ def _varies_with_affine_loop(value: ir.Value) -> bool:
     """Whether `affine.apply` may refuse `value` as a symbol."""
     owner = value.owner
     if isinstance(owner, ir.Block):
-        return owner.owner.name.startswith("affine.")
-    if not owner.name.startswith("affine."):
+        return owner.owner.operation.name.startswith("affine.")
+    if not owner.operation.name.startswith("affine."):
         return False
     while (owner := owner.parent) is not None:
         if owner.name.startswith("affine."):

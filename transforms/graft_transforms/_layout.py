@@ -98,9 +98,10 @@ def base_buffer(buffer: ir.Value, type_: ir.MemRefType) -> ir.Value:
 
 def in_memory_space(buffer: ir.Value, space: ir.Attribute | None) -> ir.Value:
     type_ = buffer.type
-    if type_.memory_space == space:
+    if space is None and type_.memory_space is None:
         return buffer
-    return memref.memory_space_cast(ir.MemRefType.get(type_.shape, type_.element_type, type_.layout, space), buffer)
+    wanted = ir.MemRefType.get(type_.shape, type_.element_type, type_.layout, space)
+    return buffer if wanted == type_ else memref.memory_space_cast(wanted, buffer)
 
 
 class Layouts:

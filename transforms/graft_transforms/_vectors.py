@@ -156,8 +156,8 @@ def _plan_transfer_of_vectors(access: Access, sources: list[int | None]) -> Step
     op, layout = access.op, access.layout
     if len(sources) > 1 or any(dim is None or layout.strides[dim] != ONE for dim in sources):
         raise CannotFlattenError("moves vector elements that are not one contiguous row")
-    if not all(flag.value for flag in op.in_bounds):
-        raise CannotFlattenError("may move vector elements that are out of bounds")
+    if op.parent.name == "vector.mask" or not all(flag.value for flag in op.in_bounds):
+        raise CannotFlattenError("may move vector elements that are masked or out of bounds")
 
     def step(flat: ir.Value) -> None:
         operands = list(op.operands)

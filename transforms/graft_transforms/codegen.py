@@ -113,6 +113,13 @@ def eliminate_dead(root: ir.Operation) -> None:
             op.erase()
 
 
+def simplify(root: ir.Operation) -> None:
+    """DCE, then CSE. Upstream's passes do neither for an op that is not registered."""
+    verify(root)
+    eliminate_dead(root)
+    eliminate_common(root)
+
+
 def is_unused(op: ir.OpView) -> bool:
     return not any(has_uses(result) for result in op.results)
 

@@ -23,6 +23,7 @@ from graft_transforms import _accesses, _vectors
 from graft_transforms._accesses import Access, CannotFlattenError, Step, dynamic_part, flat_type
 from graft_transforms._bindings import Binding
 from graft_transforms._cleanup import Replacements, sweep
+from graft_transforms._globals import flatten_global
 from graft_transforms._index import ZERO, Arithmetic
 from graft_transforms._layout import Layout, Layouts, base_buffer, declared_layout, in_memory_space
 from graft_transforms._views import BUFFERS, GET_GLOBAL, HAL_BINDING, METADATA, STREAM_BINDING, all_ops, is_view
@@ -110,8 +111,6 @@ def _plan(owner: ir.OpView, makers: list[ir.OpView], make: Callable[[ir.OpView],
     for buffer in buffers:
         buffer.plan()
     if is_global and is_reshaped:
-        from graft_transforms._globals import flatten_global  # rare, and it loads more dialects
-
         flatten_global(owner)
     return buffers
 
@@ -128,7 +127,9 @@ class _Buffer:
         layout = declared_layout(self.value, arithmetic) if is_strided(type_) else None
         if layout is None:
             raise CannotFlattenError("its layout is not given by sizes and strides")
-        self._binding = Binding(self.value, arithmetic, packed_i1=packed_i1) if op.name == HAL_BINDING else None
+        self._binding = (
+            Binding(self.value, arithmetic, packed_i1=packed_i1) if op.operation.name == HAL_BINDING else None
+        )
         self._layout: Layout = layout if self._binding is None else self._binding.layout
         self._widens_i1 = self._binding is not None and not packed_i1 and str(type_.element_type) == "i1"
         self._steps: list[tuple[Access, Step]] = []
