@@ -1,0 +1,159 @@
+"""Fits the arguments of one call to a kernel's signature."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from iree.compiler import ir
+from iree.compiler.dialects import cf
+
+from iree_graft._dims import Dim, Size, dims_in, evaluate
+from iree_graft._dispatch import Buffer, Extent, shape_of
+from iree_graft._signature import Signature, TensorSpec
+from iree_graft._types import DType, dtype_of, index
+from iree_graft.errors import SignatureError
+from iree_graft.language._values import Value, cast
+
+
+class Binding:
+    """What one call makes of each dim, type variable and parameter. New ops go to the insertion point."""
+
+    def __init__(self, name: str, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._title = f"{name}({signature})"
+        self.sizes: dict[Dim, Extent] = {}
+        self.types: dict[TypeVar, DType] = {}
+        self.arguments: dict[str, Any] = {}  # a Buffer, a run-time scalar's Value, or a compile-time value
+        self._leading: dict[Dim, tuple[Extent, ...]] = {}
+
+        kwargs = dict(kwargs)
+        for dim in signature.dims:
+            if dim.name in kwargs and dim.name not in signature.inputs.parameters:
+                self.sizes[dim] = self._size_argument(dim, kwargs.pop(dim.name))
+        for variable in signature.type_variables:
+            if variable.__name__ in kwargs and variable.__name__ not in signature.inputs.parameters:
+                self.types[variable] = kwargs.pop(variable.__name__)
+                if not isinstance(self.types[variable], DType):
+                    raise self._error(f"{variable.__name__}= takes an element type, such as f32")
+        try:
+            bound = signature.inputs.bind(*args, **kwargs)
+        except TypeError as error:
+            raise self._error(str(error)) from None
+        bound.apply_defaults()
+        given = {name: _as_value(value) for name, value in bound.arguments.items()}
+
+        shapes = {name: self._read(name, spec, given[name]) for name, spec in signature.tensors.items() if name in given}
+        # Static sizes first, so that they win over run-time ones; formulas last, when their dims are known.
+        facts = [(name, *fact) for name in shapes for fact in zip(signature.tensors[name].shape, shapes[name], strict=True)]
+        for name, size, extent in sorted(facts, key=lambda fact: (not isinstance(fact[1], Dim), _is_dynamic(fact[2]))):
+            if isinstance(size, Dim) and size not in self.sizes:
+                self.sizes[size] = extent
+            else:
+                self._require_equal(self._evaluate(size), extent, f"a size of '{name}' is not {size}")
+        for name, annotation in signature.annotations.items():
+            if isinstance(annotation, DType | TypeVar):
+                given[name] = self._scalar(name, annotation, given[name])
+        for name, annotation in signature.annotations.items():
+            is_tensor = isinstance(annotation, TensorSpec)
+            self.arguments[name] = self._buffer(annotation, given.get(name)) if is_tensor else given[name]
+
+    def _error(self, cause: str) -> SignatureError:
+        return SignatureError(f"{cause}; the kernel is {self._title}")
+
+    def _size_argument(self, dim: Dim, size: Any) -> Extent:
+        if isinstance(size := _as_value(size), ir.Value) and isinstance(size.type, ir.IndexType):
+            return Value.size(size)
+        if (isinstance(size, int) and size >= 0) or (isinstance(size, Value) and size.dtype is index):
+            return size
+        raise self._error(f"{dim.name}= takes a size, as an int or an index value, not {size!r}")
+
+    def _element(self, name: str, wanted: DType | TypeVar, actual: ir.Type) -> DType:
+        found = dtype_of(actual)
+        if isinstance(wanted, TypeVar):
+            choices = [self.types[wanted]] if wanted in self.types else list(wanted.__constraints__) or [found]
+        else:
+            choices = [wanted]
+        # IR integers have no sign, so i32 data may be taken for u32.
+        element = actual.element_type if isinstance(actual, ir.ShapedType) else actual
+        fit = next((choice for choice in choices if choice is not None and choice.mlir == element), None)
+        if fit is None:
+            raise self._error(f"'{name}' is {actual}" + (f", not {' or '.join(map(str, choices))}" if found else ""))
+        if isinstance(wanted, TypeVar):
+            self.types[wanted] = fit
+        return fit
+
+    def _read(self, name: str, spec: TensorSpec, tensor: Any) -> tuple[Extent, ...]:
+        """The tensor's sizes, one for each entry of the spec's shape."""
+        actual = getattr(tensor, "type", type(tensor).__name__)
+        if not isinstance(actual, ir.RankedTensorType) or actual.encoding is not None:
+            raise self._error(f"'{name}' is {actual}, not a plain ranked tensor")
+        self._element(name, spec.element, actual)
+        shape, star = shape_of(tensor), _star(spec)
+        extra = len(shape) - len(spec.shape)
+        if extra < -1 or (extra and star is None):
+            raise self._error(f"'{name}' is {actual}, which has the wrong rank")
+        if star is None:
+            return shape
+        self._leading.setdefault(star, shape[: extra + 1])
+        return math.prod(shape[: extra + 1]), *shape[extra + 1 :]
+
+    def _evaluate(self, size: Size | int) -> Extent:
+        if missing := next((dim for dim in dims_in(size) if dim not in self.sizes), None):
+            raise self._error(f"no argument gives {missing}; pass it, as {missing.name}=...")
+        if isinstance(extent := evaluate(size, self.sizes), int) and extent < 0:
+            raise self._error(f"the size {size} comes to {extent}")
+        return extent
+
+    def _require_equal(self, wanted: Extent, actual: Extent, problem: str) -> None:
+        if _is_dynamic(wanted) or _is_dynamic(actual):  # IREE drops the check where it can prove it
+            equal: Any = wanted == actual
+            cf.AssertOp(equal.scalar, f"{self._title}: {problem}")
+        elif wanted != actual:
+            raise self._error(f"{problem}: it is {actual}, not {wanted}")
+
+    def _scalar(self, name: str, wanted: DType | TypeVar, scalar: Any) -> Value:
+        if isinstance(scalar, ir.Value) and not isinstance(scalar.type, ir.ShapedType):
+            return Value((scalar,), self._element(name, wanted, scalar.type))
+        dtype = self._dtype(wanted)
+        if not isinstance(scalar, int | float | Value) or (isinstance(scalar, float) and not dtype.is_float):
+            raise self._error(f"'{name}' is {getattr(scalar, 'type', repr(scalar))}, not a scalar {dtype}")
+        return cast(scalar, dtype)
+
+    def _dtype(self, element: DType | TypeVar) -> DType:
+        if isinstance(element, TypeVar) and element not in self.types:
+            raise self._error(f"no argument gives the type {element.__name__}; pass it, as {element.__name__}=...")
+        return self.types[element] if isinstance(element, TypeVar) else element
+
+    def _buffer(self, spec: TensorSpec, tensor: ir.Value | None) -> Buffer:
+        shape = tuple(self._evaluate(size) for size in spec.shape)
+        star = _star(spec)
+        result_shape = shape if star not in self._leading else (*self._leading[star], *shape[1:])
+        return Buffer(self._dtype(spec.element), shape, tensor, spec.role != "Tensor", result_shape)
+
+
+def _star(spec: TensorSpec) -> Dim | None:
+    first = spec.shape[0] if spec.shape else None
+    return first if isinstance(first, Dim) and first.starred else None
+
+
+def _is_dynamic(extent: Extent) -> bool:
+    return isinstance(extent, Value)
+
+
+def _as_value(argument: Any) -> Any:
+    """An op with one result stands for it, as with the bindings' builders; a NumPy scalar for a number."""
+    if isinstance(argument, ir.OpView | ir.Operation) and len(argument.results) == 1:
+        return argument.result
+    return argument.item() if getattr(argument, "shape", None) == () and hasattr(argument, "item") else argument
+
+
+def constant_key(name: str, value: Any) -> Hashable:
+    """Equal only for compile-time values that generate the same code, which 1 and 1.0, or 0.0 and -0.0, do not."""
+    if isinstance(value, tuple | list):
+        return type(value), tuple(constant_key(name, item) for item in value)
+    if isinstance(value, ir.Value | Value):
+        raise SignatureError(f"'{name}' is a compile-time parameter; to pass a run-time value, annotate it as f32, i32, …")
+    try:
+        hash(value)
+    except TypeError:
+        raise SignatureError(f"'{name}' is a compile-time parameter, so it must be hashable") from None
+    return type(value), value.hex() if isinstance(value, float) else value

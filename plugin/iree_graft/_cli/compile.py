@@ -1,0 +1,143 @@
+"""`graft compile`, which is also what `iree-compile` becomes when it loads the plugin."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from iree.compiler import api
+from iree.compiler.tools import binaries
+
+from iree_graft import _driver, _files, _iree_compiler
+from iree_graft._apply import Printing
+from iree_graft._cli.arguments import GRAFT_FLAGS, CommandLine, split_flag
+from iree_graft._iree_compiler import Invocation, Session
+from iree_graft._loading import load_rules
+from iree_graft._phases import PHASES
+from iree_graft._report import Report
+from iree_graft.errors import UsageError
+
+_INFORMATION = re.compile(r"h|help(-.*)?|version|iree-list-plugins|iree-hal-list-target-backends")
+_FORMATS = {"vm-bytecode": "VMBytecode", "vm-c": "VMCSource", "vm-asm": "IR"}
+
+
+def main(line: CommandLine) -> int:
+    if asked := [name for name, _ in map(split_flag, line.rest) if _INFORMATION.fullmatch(name)]:
+        return _inform(asked[0], line)
+    path, flags = _take_input(line.rest)
+    plan = _plan(line)
+    kind = _output_kind(line, plan)
+    _driver.check_required(line.all("graft-require"), plan.steps)
+    _iree_compiler.set_process_flags(flags)
+
+    # The process is about to end, so nothing here is freed.
+    session, report = Session(), Report()
+    source = session.open(path)
+    try:
+        with _files.replacing(line.last("o", "-")) as file, _iree_compiler.open_output(file.fileno()) as output:
+            pieces = session.split(source) if line.switch("split-input-file") else [source]
+            results = [_compile(session, piece, line, plan, report, output, kind) for piece in pieces]
+            if line.all("graft-report"):
+                with _files.replacing(line.last("graft-report")) as report_file:
+                    report_file.write(report.to_json().encode())
+            if not all(results):
+                raise _driver.Failed
+            _driver.check_required(line.all("graft-require"), plan.steps, report)
+    except _driver.Failed:
+        return 1
+    if line.all("remarks-filter"):
+        session.context.finalize_remarks()
+    return 0
+
+
+def _compile(
+    session: Session,
+    source: api.Source,
+    line: CommandLine,
+    plan: _driver.Plan,
+    report: Report,
+    output: api.Output,
+    kind: tuple[str] | tuple[str, int],
+) -> bool:
+    with Invocation(session) as invocation:
+        invocation.set_verify(line.switch("verify", True))
+        if pattern := line.last("remarks-filter"):
+            invocation.set_remarks(pattern, line.last("remarks-output-file", "mlir-remarks.yaml"))
+        if not invocation.parse(source):
+            return False
+        try:
+            _driver.run(invocation, plan, report)
+        except _driver.Failed:
+            return False
+        return invocation.write(output, *kind)
+
+
+def _plan(line: CommandLine) -> _driver.Plan:
+    return _driver.Plan(
+        default_phase=line.choice("graft-phase", ["input", *(phase for phase in PHASES if phase != "input")]),
+        flatten_all=line.choice("graft-flatten", ["", "all"]) == "all",
+        first=line.choice("compile-from", PHASES),
+        last=line.choice("compile-to", ["end", *PHASES[:-1]]),
+        mode=line.choice("compile-mode", ["std", "vm", "hal-executable", "precompile"]),
+        dump_folder=line.last("dump-compilation-phases-to"),
+        printing=Printing(_printed(line, "before"), _printed(line, "after")),
+        steps=load_rules(line.all("graft-rules")),
+    )
+
+
+def _printed(line: CommandLine, when: str) -> frozenset[str]:
+    everything = (f"mlir-print-ir-{when}-all", (None, "1", "true"))
+    asked = any(name == everything[0] and value in everything[1] for name, value in map(split_flag, line.rest))
+    return frozenset({"*"} if asked else ())
+
+
+def _output_kind(line: CommandLine, plan: _driver.Plan) -> tuple[str] | tuple[str, int]:
+    kind = _FORMATS[line.choice("output-format", list(_FORMATS))]
+    if plan.last != "end" or plan.mode == "precompile":
+        kind = "IR"
+    elif plan.mode == "hal-executable":
+        kind = "HALExecutable"
+    if kind != "IR" or not line.switch("emit-mlir-bytecode"):
+        return (kind,)
+    if not re.fullmatch(r"-?\d{1,9}", version := line.last("emit-mlir-bytecode-version", "-1")):
+        raise UsageError(f"--emit-mlir-bytecode-version takes an integer, not '{version}'")
+    return "IRBytecode", int(version)
+
+
+def _take_input(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """The input file, and the flags around it."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    words = [index for index in range(end) if not split_flag(arguments[index])[0]] + [*range(end + 1, len(arguments))]
+
+    def open_flag(index: int) -> str:
+        """The name of the flag whose value this word could be."""
+        name, value = split_flag(arguments[index - 1]) if 0 < index < end else ("", None)
+        return name if value is None else ""
+
+    inputs = [index for index in words if not open_flag(index)]
+    if not inputs and len(words) > 1:  # only IREE knows which flags take a value
+        valued = _flags_with_values()
+        inputs = [index for index in words if open_flag(index) not in valued]
+    inputs = inputs or words
+    if len(inputs) != 1:
+        found = ", ".join(arguments[index] for index in inputs) or "none"
+        raise UsageError(f"expected one input file, or - for standard input; found {found}")
+    return arguments[inputs[0]], [word for index, word in enumerate(arguments[:end]) if index != inputs[0]]
+
+
+def _flags_with_values() -> set[str]:
+    environment = {name: value for name, value in os.environ.items() if name != "IREE_LOAD_PLUGINS"}
+    command = [binaries.find_tool("iree-compile"), "--help-hidden"]
+    text = subprocess.run(command, capture_output=True, text=True, env=environment, check=True).stdout
+    return set(re.findall(r"^  --?([\w-]+)[= ]<", text, re.MULTILINE))
+
+
+def _inform(asked: str, line: CommandLine) -> int:
+    if asked.startswith("h"):
+        print("iree-graft options:\n")
+        for name, (value, text) in GRAFT_FLAGS.items():
+            print(f"  {f'--{name}=<{value}>':<26} - {text}")
+        print()
+    sys.stdout.flush()
+    return _iree_compiler.run_stock_compiler(line.rest)

@@ -1,0 +1,171 @@
+"""Constant tensors: reading them, making them, and computing from them ahead of time."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+from numpy.typing import NDArray
+
+from iree_graft import _scope, _walk
+from iree_graft._iree_compiler import raw_elements
+from iree_graft._scope import Scope
+from iree_graft._types import dtype_for, dtype_of
+
+_LOADS = ("util.global.load",)
+_CONSTANTS = ("arith.constant", "flow.tensor.constant", "util.unfoldable_constant")
+
+
+def _global(scope: Scope, load: ir.Operation) -> ir.Operation | None:
+    if "globals" not in scope.step_cache:
+        ops = (op.operation for op in scope.module.regions[0].blocks[0])
+        scope.step_cache["globals"] = {op.attributes["sym_name"].value: op for op in ops if op.name == "util.global"}
+    return scope.step_cache["globals"].get(load.attributes["global"].value)
+
+
+def _fixed_global(scope: Scope, op: ir.Operation | None) -> ir.Operation | None:
+    """The global that `op` loads, if it has its final value from the start."""
+    source = _global(scope, op) if op is not None and op.name in _LOADS else None
+    fixed = source is not None and "is_mutable" not in source.attributes and "initial_value" in source.attributes
+    return source if fixed else None
+
+
+def _attribute(value: ir.Value) -> ir.Attribute | None:
+    op = _walk.producer(value)
+    if op is not None and op.name in _CONSTANTS[:2]:
+        return op.attributes["value"]
+    source = _fixed_global(_scope.current("reading a constant"), op)
+    return None if source is None else source.attributes["initial_value"]
+
+
+def constant_value(value: ir.Value) -> NDArray[Any] | None:
+    """The value as a read-only array, or None unless it is known at compile time."""
+    attribute, dtype = _attribute(value), dtype_of(value.type)
+    if dtype is None:
+        return None
+    if isinstance(attribute, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr):
+        return np.array(attribute.value).astype(dtype.numpy)
+    if isinstance(attribute, ir.DenseElementsAttr):
+        shape, count = attribute.type.shape, 1 if attribute.is_splat else math.prod(attribute.type.shape)
+        if dtype.kind == "bool":
+            return np.broadcast_to(np.array(attribute), shape)
+        flat = np.frombuffer(raw_elements(attribute, count * dtype.bytes) if count else b"", dtype.numpy)
+        return np.broadcast_to(flat[0] if attribute.is_splat else flat.reshape(shape), shape)
+    if isinstance(attribute, ir.DenseResourceElementsAttr):
+        return _resource(attribute, dtype.numpy)
+    return None
+
+
+def _resource(attribute: ir.DenseResourceElementsAttr, dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """The bindings cannot read a resource, but they can print one."""
+    holder = ir.Operation.create("arith.constant", [attribute.type], attributes={"value": attribute}, ip=False)
+    _, found, digits = holder.get_asm(large_resource_limit=2**62, large_elements_limit=2**62).rpartition(': "0x')
+    data = bytes.fromhex(digits[8 : digits.index('"')]) if found else b""  # four bytes of alignment come first
+    shape = attribute.type.shape
+    return np.frombuffer(data, dtype).reshape(shape) if len(data) == math.prod(shape) * dtype.itemsize else None
+
+
+def constant(array: Any) -> ir.Value:
+    """A constant tensor with a copy of the array, at the insertion point."""
+    return _materialize(_to_attribute(np.array(array, order="C")))
+
+
+def _to_attribute(array: NDArray[Any]) -> ir.Attribute:
+    dtype = dtype_for(array.dtype)
+    if dtype.kind == "bool":
+        return ir.DenseElementsAttr.get(array, signless=True)
+    type_, bits = ir.RankedTensorType.get(array.shape, dtype.mlir), array.view(f"u{dtype.bytes}")
+    if array.nbytes <= 4096:  # small ones stay where folders can see them
+        return ir.DenseElementsAttr.get(bits, type=type_)
+    return ir.DenseResourceElementsAttr.get_from_buffer(bits, "graft", type_, alignment=dtype.bytes)
+
+
+def _materialize(attribute: ir.Attribute) -> ir.Value:
+    return ir.Operation.create("arith.constant", [attribute.type], attributes={"value": attribute}).result
+
+
+def is_constant(value: ir.Value) -> bool:
+    """Whether the value is the same in every call: a constant, or a parameter that is loaded with the module."""
+    return _attribute(value) is not None
+
+
+def precompute(
+    value: ir.Value,
+    key: Hashable,
+    on_host: Callable[[NDArray[Any]], NDArray[Any]],
+    on_device: Callable[[ir.Value], ir.Value],
+) -> ir.Value:
+    """A function of a tensor, computed as early as the tensor is known, and once for each `key`.
+
+    That is at compile time by `on_host`; or by the ops that `on_device` builds, when the module
+    loads (for external parameters) or else in each call.
+    """
+    scope = _scope.current("precompute")
+    attribute = _attribute(value)
+    if attribute is None:
+        return on_device(value)
+    memo = ("precomputed", attribute, key)
+    if memo not in scope.step_cache:
+        if (array := constant_value(value)) is not None:
+            scope.step_cache[memo] = _to_attribute(np.require(on_host(array), requirements="C"))
+        else:
+            scope.step_cache[memo] = _Initialized(scope, value, on_device)
+    made = scope.step_cache[memo]
+    return made.load() if isinstance(made, _Initialized) else _materialize(made)
+
+
+class _Initialized:
+    """A global that an initializer computes."""
+
+    def __init__(self, scope: Scope, value: ir.Value, compute: Callable[[ir.Value], ir.Value]) -> None:
+        from iree.compiler.dialects import util
+
+        self._scope = scope
+        self._symbol = scope.fresh_symbol("graft_precomputed")
+        self._after = _fixed_global(scope, value.owner.operation)
+        initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])), ip=False)
+        with scope.deferring() as self._actions, ir.InsertionPoint(initializer.body.blocks.append()):
+            result = compute(value.owner.operation.clone().result)
+            util.GlobalStoreOp(result, self._symbol)
+            util.ReturnOp([])
+        self._type = result.type
+        variable = util.GlobalOp(self._symbol, ir.TypeAttr.get(self._type), sym_visibility="private", ip=False)
+        self._ops = [variable, initializer]
+
+    def load(self) -> ir.Value:
+        from iree.compiler.dialects import util
+
+        self._scope.on_commit(self._insert)
+        return util.GlobalLoadOp(self._type, self._symbol, is_immutable=True).result
+
+    def _insert(self) -> None:
+        # Straight after its source, so before any initializer that could need it.
+        body = self._scope.module.regions[0].blocks[0]
+        while self._ops:
+            point = ir.InsertionPoint.after(self._after) if self._after else ir.InsertionPoint.at_block_begin(body)
+            point.insert(self._ops.pop())
+        while self._actions:
+            self._actions.pop(0)()
+
+
+def is_run_time(scope: Scope, value: ir.Value) -> bool:
+    """Whether the tensor surely depends on an entry point's argument, so that IREE cannot evaluate it early."""
+    seen, pending = {value}, [value]
+    while pending and len(seen) < 256:  # giving up costs only a barrier
+        current = pending.pop()
+        op = _walk.producer(current)
+        if op is None:
+            function = current.owner.owner.operation
+            visibility = function.attributes["sym_visibility"].value if "sym_visibility" in function.attributes else ""
+            if function.name in ("util.func", "func.func") and visibility in ("", "public"):
+                return True
+        elif op.name == "flow.dispatch" and op.attributes["entry_points"][0].value[0].startswith("graft_"):
+            return True  # it was checked in its turn
+        else:
+            # A tensor's sizes may be known before its contents.
+            operands = op.operands if op.name not in ("tensor.dim", "tensor.empty") else ()
+            fresh = [operand for operand in operands if operand not in seen]
+            seen.update(fresh)
+            pending += reversed(fresh)
+    return False

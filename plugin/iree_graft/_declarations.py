@@ -1,0 +1,97 @@
+"""The signature of a compiled function, from the declaration that IREE stores with it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iree_graft.errors import SignatureError
+
+KEY = "iree.abi.declaration"
+
+_ENTRY = re.compile(r"%(?:\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))")
+_NAMES = {"i1": "bool", "index": "int64", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
+
+
+def numpy_type(element: str) -> np.dtype[Any] | None:
+    if element == "bf16":
+        import ml_dtypes  # noqa: F401 (it registers the name with NumPy)
+    kinds = {"f": "float", "i": "int", "si": "int", "ui": "uint"}
+    found = re.fullmatch(r"(f|i|si|ui)(8|16|32|64)", element)
+    name = _NAMES.get(element) or (found and kinds[found[1]] + found[2])
+    return np.dtype(name) if name else None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An argument or result. `shape` is None for a scalar, and holds None for a dynamic size."""
+
+    element: str
+    dtype: np.dtype[Any] | None  # None for a type that NumPy lacks
+    shape: tuple[int | None, ...] | None
+
+    def __str__(self) -> str:
+        name = self.element if self.dtype is None else self.dtype.name
+        return name if self.shape is None else f"{name}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
+
+    def accepts(self, array: NDArray[Any]) -> bool:
+        if array.dtype != self.dtype and not self._is_same_bits(array.dtype):
+            return False
+        wanted = self.shape or ()
+        return array.shape == wanted or (
+            array.ndim == len(wanted) and all(n is None or n == m for n, m in zip(wanted, array.shape, strict=True))
+        )
+
+    def _is_same_bits(self, dtype: np.dtype[Any]) -> bool:
+        """MLIR's `i32` has no sign, so it takes uint32 too."""
+        return dtype.kind == "u" and dtype.isnative and self.element == f"i{dtype.itemsize * 8}"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    inputs: tuple[Entry, ...]
+    outputs: tuple[Entry, ...]
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> Self:
+        def entries(part: str) -> tuple[Entry, ...]:
+            return tuple(
+                Entry(scalar, numpy_type(scalar), None)
+                if scalar
+                else Entry(element, numpy_type(element), tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1]))
+                for sizes, element, scalar in _ENTRY.findall(part)
+            )
+
+        inputs, _, outputs = text.rpartition(") -> (")
+        return cls(name, entries(inputs), entries(outputs))
+
+    def __str__(self) -> str:
+        results = ", ".join(map(str, self.outputs))
+        return f"{self.name}({', '.join(map(str, self.inputs))}) -> {results if len(self.outputs) == 1 else f'({results})'}"
+
+    def mismatch(self, cause: str) -> SignatureError:
+        return SignatureError(f"{cause}; expected {self}")
+
+    def check(self, arguments: tuple[Any, ...]) -> list[Any]:
+        """The arguments as arrays and Python numbers. Arrays are never converted; Python numbers and lists are."""
+        if len(arguments) != len(self.inputs):
+            raise self.mismatch(f"got {len(arguments)} argument(s)")
+        return [self._fit(position, *pair) for position, pair in enumerate(zip(self.inputs, arguments, strict=True))]
+
+    def _fit(self, position: int, entry: Entry, argument: Any) -> Any:
+        try:
+            array = np.asarray(argument)
+            if entry.dtype is not None and type(argument) in (list, tuple, int, float, bool):
+                is_exact = array.dtype.kind in "bi" and (entry.dtype.kind != "b" or array.dtype.kind == "b")
+                if is_exact or not array.size or (array.dtype.kind == "f" and entry.dtype.kind in "fcV"):
+                    array = np.array(argument, entry.dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise self.mismatch(f"argument {position} cannot be converted: {error}") from None
+        if entry.element == "!hal.buffer_view":  # the function takes any tensor
+            return array
+        if not entry.accepts(array):
+            raise self.mismatch(f"argument {position} is {array.dtype}{list(array.shape)}")
+        return array.item() if entry.shape is None else array

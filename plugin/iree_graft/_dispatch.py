@@ -1,0 +1,238 @@
+"""The dispatch builder: a `flow.dispatch` for each call, and one `stream.executable` for each signature.
+
+Every kind of kernel goes through `dispatch`, and differs only in how it fills the function's body.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from iree.compiler import ir
+from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, tensor, util
+
+from graft_transforms.codegen import ExtractStridedMetadataOp
+from iree_graft import _scope, _walk
+from iree_graft._constants import is_run_time
+from iree_graft._report import KernelReport
+from iree_graft._scope import Scope
+from iree_graft._types import DType, i8, index
+from iree_graft.errors import KernelError
+from iree_graft.language._values import Value, cast
+
+Extent: TypeAlias = int | Value
+
+# Math that SPIR-V lacks, and narrow floats: IREE's own pipelines see to these, and we bypass them.
+_VULKAN_PASSES = "iree-codegen-math-transform,canonicalize,cse"
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor operand or result. The kernel sees its elements, in order, as an array of `shape`."""
+
+    dtype: DType
+    shape: tuple[Extent, ...]
+    tensor: ir.Value | None = None  # None for a new result
+    written: bool = False  # with a tensor: the result is tied to it
+    result_shape: tuple[Extent, ...] = ()  # of a new result
+
+
+@dataclass(frozen=True, eq=False)
+class BoundBuffer:
+    """A Buffer as the kernel's body gets it."""
+
+    memref: ir.Value
+    dtype: DType
+    shape: tuple[Extent, ...]
+    writable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """Workgroups along x and y, in terms of the body's scalar arguments, and threads in each."""
+
+    workgroups: tuple[Extent, Extent] = (1, 1)
+    threads: int = 1
+
+
+Argument: TypeAlias = Buffer | Value
+Body: TypeAlias = Callable[[list[BoundBuffer | Value]], Launch]
+
+
+def shape_of(value: ir.Value) -> tuple[Extent, ...]:
+    """A tensor's sizes: ints where static, else run-time values."""
+    return tuple(
+        size if size >= 0 else Value.size(tensor.dim(value, cast(axis, index).scalar))
+        for axis, size in enumerate(value.type.shape)
+    )
+
+
+def storage_type(dtype: DType) -> ir.Type:
+    """IREE stores a bool in a byte."""
+    return (i8 if dtype.kind == "bool" else dtype).mlir
+
+
+def _static(shape: Sequence[Extent]) -> list[int]:
+    return [size if isinstance(size, int) else ir.ShapedType.get_dynamic_size() for size in shape]
+
+
+def _dynamic(shape: Sequence[Extent]) -> list[ir.Value]:
+    return [size.scalar for size in shape if isinstance(size, Value)]
+
+
+def _describe(argument: Argument) -> str:
+    if isinstance(argument, Value):
+        return argument.dtype.name
+    role = "" if not argument.written else "out " if argument.tensor is None else "inout "
+    return role + "".join(f"{size if isinstance(size, int) else '?'}x" for size in argument.shape) + f"{argument.dtype}[]"
+
+
+def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body: Body) -> list[ir.Value]:
+    """Call a kernel at the insertion point, and return a tensor for each written buffer.
+
+    Calls with an equal `identity` and equal argument types share one executable, which `body` fills.
+    """
+    scope = _scope.current("calling a kernel")
+    signature = ", ".join(map(_describe, arguments))
+    key = ("executable", identity, signature)
+    if key not in scope.cache:
+        scope.cache[key] = _Executable(scope, name, signature, arguments, body)
+    executable: _Executable = scope.cache[key]
+    scope.on_commit(executable.count_call)
+
+    buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
+    scalars = _scalars(arguments)
+    inputs = [buffer.tensor for buffer in buffers if buffer.tensor is not None]
+    input_shapes = [shape_of(value) for value in inputs]
+    types, result_dims, ties, position = [], [], [], 0
+    for buffer in buffers:
+        if buffer.written:
+            shape = buffer.result_shape if buffer.tensor is None else input_shapes[position]
+            types.append(ir.RankedTensorType.get(_static(shape), buffer.dtype.mlir))
+            result_dims += _dynamic(shape)
+            ties.append(ir.IntegerAttr.get(index.mlir, -1 if buffer.tensor is None else position))
+        position += buffer.tensor is not None
+
+    workload = executable.workload([scalar.scalar for scalar in scalars])
+    if not any(is_run_time(scope, value) for value in inputs):
+        # IREE would compile and run the kernel at compile time, on the host and without our transforms.
+        workload[0] = util.OptimizationBarrierOp([index.mlir], workload[:1]).result
+    call = flow.DispatchOp(
+        types,
+        workload,
+        ir.ArrayAttr.get([ir.SymbolRefAttr.get([executable.symbol, executable.export])]),
+        inputs + [scalar.scalar for scalar in scalars],
+        [size for shape in input_shapes for size in _dynamic(shape)],
+        result_dims,
+        tied_operands=ir.ArrayAttr.get(ties),
+    )
+    return list(call.results)
+
+
+def _scalars(arguments: Sequence[Argument]) -> list[Value]:
+    """The scalar operands: each run-time size of a buffer, and the scalar arguments. IREE merges equal ones."""
+    groups = (argument.shape if isinstance(argument, Buffer) else [argument] for argument in arguments)
+    return [item for group in groups for item in group if isinstance(item, Value)]
+
+
+class _Executable:
+    def __init__(self, scope: Scope, name: str, signature: str, arguments: Sequence[Argument], body: Body) -> None:
+        self._scope = scope
+        self.symbol = scope.fresh_symbol("graft_" + re.sub(r"\W", "_", name, flags=re.ASCII))
+        self.export = self.symbol
+        self._entry = KernelReport(name, self.symbol, signature.replace("[]", ""))
+        self._op = stream.ExecutableOp(self.symbol, sym_visibility="private", ip=False)
+        with ir.InsertionPoint(self._op.body.blocks.append()):
+            export = stream.ExecutableExportOp(self.export, self.export, sym_visibility="public")
+            inner = ir.Operation.create("builtin.module", regions=1)
+            stream.ExecutableEndOp()
+        # The caller computes the workgroup counts, and passes them as the workload.
+        block = export.workgroup_count.blocks.append(index.mlir, index.mlir)
+        with ir.InsertionPoint(block):
+            stream.ReturnOp([*block.arguments, cast(1, index).scalar])
+        with ir.InsertionPoint(inner.regions[0].blocks.append()):
+            self._define(arguments, body)
+
+    def _define(self, arguments: Sequence[Argument], body: Body) -> None:
+        buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
+        inputs = sum(buffer.tensor is not None for buffer in buffers)
+        scalars = _scalars(arguments)
+        binding = ir.Type.parse("!stream.binding")
+        types = [binding] * inputs + [scalar.dtype.mlir for scalar in scalars] + [binding] * (len(buffers) - inputs)
+        function = func.FuncOp(self.export, (types, []))
+        block = function.add_entry_block()
+        parameters = list(block.arguments)
+        own_scalars = parameters[inputs : inputs + len(scalars)]
+        next_scalar, next_input, next_output = map(iter, (own_scalars, parameters, parameters[inputs + len(scalars) :]))
+        with ir.InsertionPoint(block):
+            bound: list[BoundBuffer | Value] = []
+            for argument in arguments:
+                if isinstance(argument, Value):
+                    bound.append(Value((next(next_scalar),), argument.dtype))
+                    continue
+                shape = tuple(size if isinstance(size, int) else Value.size(next(next_scalar)) for size in argument.shape)
+                view = _view(next(next_output if argument.tensor is None else next_input), argument.dtype, shape)
+                bound.append(BoundBuffer(view, argument.dtype, shape, argument.written))
+            launch = body(bound)
+            counts = [cast(count, index).scalar for count in launch.workgroups]
+            func.ReturnOp([])
+        self._keep_grid(own_scalars, counts)
+        if self._scope.find_target().is_gpu:
+            # Without this IREE picks a workgroup size of its own, and the results are silently wrong.
+            pipeline = ir.Attribute.parse(f'#iree_codegen.pass_pipeline<"{_VULKAN_PASSES}">')
+            info = iree_codegen.TranslationInfoAttr.get(pipeline, workgroup_size=[launch.threads, 1, 1])
+            function.attributes["translation_info"] = info
+
+    def _keep_grid(self, scalars: list[ir.Value], counts: list[ir.Value]) -> None:
+        """Copy out the ops that compute the counts, since later steps may change the function."""
+        self._grid = func.FuncOp("grid", ([scalar.type for scalar in scalars], []), ip=False)
+        block = self._grid.add_entry_block()
+        with ir.InsertionPoint(block):
+            copies = dict(zip(scalars, block.arguments, strict=True))
+            self._counts = [_copy(count, copies) for count in counts]
+
+    def workload(self, scalars: list[ir.Value]) -> list[ir.Value]:
+        copies = dict(zip(self._grid.arguments, scalars, strict=True))
+        return [_copy(count, copies) for count in self._counts]
+
+    def count_call(self) -> None:
+        scope = self._scope
+        if not self._entry.calls:
+            scope.report.kernels.append(self._entry)
+            scope.executables.add(self.symbol)
+            ir.InsertionPoint.at_block_begin(scope.module.regions[0].blocks[0]).insert(self._op)
+        self._entry.calls += 1
+
+
+def _copy(value: ir.Value, copies: dict[ir.Value, ir.Value]) -> ir.Value:
+    """Compute `value` again at the insertion point, from the values in `copies`."""
+    if value not in copies:
+        op = _walk.producer(value)
+        if op is None or not op.name.startswith(("arith.", "math.")):
+            raise KernelError("the size of a grid may depend on sizes and scalar arguments only")
+        operands = [_copy(operand, copies) for operand in op.operands]
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        copies[value] = ir.Operation.create(op.name, [value.type], operands, attributes).result
+    return copies[value]
+
+
+def _view(binding: ir.Value, dtype: DType, shape: tuple[Extent, ...]) -> ir.Value:
+    """The binding as a memref. Its offset comes through our op: IREE decides it only after packing buffers."""
+    unknown = ir.ShapedType.get_dynamic_stride_or_offset()
+    sizes, strides = _static(shape), [1] * len(shape)
+    for axis in reversed(range(1, len(shape))):
+        known = unknown not in (strides[axis], sizes[axis])
+        strides[axis - 1] = strides[axis] * max(1, sizes[axis]) if known else unknown
+    type_ = ir.MemRefType.get(sizes, storage_type(dtype), ir.StridedLayoutAttr.get(unknown, strides))
+    subspan = stream.binding_subspan(type_, binding, cast(0, index).scalar, _dynamic(shape))
+    metadata = ExtractStridedMetadataOp(subspan)
+    return memref.ReinterpretCastOp(
+        type_,
+        metadata.base_buffer,
+        [metadata.offset],
+        [size for size, static in zip(metadata.sizes, sizes, strict=True) if static == unknown],
+        [stride for stride, static in zip(metadata.strides, strides, strict=True) if static == unknown],
+        [unknown],
+        sizes,
+        strides,
+    ).result

@@ -1,0 +1,185 @@
+"""The staged compile behind the plugin flag, `graft` and Python: IREE's phases, with our steps between."""
+
+import functools
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from iree.compiler import ir
+
+from iree_graft import _phases, _reflection
+from iree_graft._apply import Printing, apply_rules
+from iree_graft._iree_compiler import Invocation
+from iree_graft._loading import suggest
+from iree_graft._report import Report
+from iree_graft._rules import Step
+from iree_graft._scope import NoMatch, Scope
+from iree_graft._target import Target, find_target, has_hal_phases
+from iree_graft.errors import RuleError, UsageError
+
+# Left on a module that stops where steps have run, so that resuming does not run them again.
+_APPLIED = "graft.applied"
+
+
+class Failed(Exception):
+    """IREE failed, and has emitted diagnostics that say why."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do to a module."""
+
+    steps: Sequence[Step] = ()
+    default_phase: str = "input"
+    flatten_all: bool = False
+    first: str = "start"  # --compile-from
+    last: str = "end"  # --compile-to
+    mode: str = "std"  # --compile-mode
+    dump_folder: str = ""
+    printing: Printing = field(default_factory=Printing)
+
+    def phase_of(self, step: Step) -> str:
+        return step.phase or self.default_phase
+
+
+def check_required(names: Sequence[str], steps: Sequence[Step], report: Report | None = None) -> None:
+    """Fail unless each name is a rule's and, given a report, that rule matched."""
+    for name in names:
+        known = [step.name for step in steps]
+        if name not in known:
+            raise UsageError(f"the required rule '{name}' is not among the rules; {suggest(name, known)}")
+        entries = [entry for entry in report.rules if entry.name == name] if report else []
+        if report and not any(entry.matches for entry in entries):
+            detail = Report(entries) if entries else "its phase is outside this compile"
+            raise RuleError(f"the required rule '{name}' did not match\n{detail}")
+
+
+def make_scope(invocation: Invocation, report: Report) -> Scope:
+    """The scope for the invocation's module. Its target is looked up when first asked for."""
+    session, module = invocation.session, invocation.module
+
+    @functools.cache
+    def lookup() -> Target | str:
+        try:
+            return find_target(session, module)
+        except NoMatch as reason:
+            return str(reason)
+
+    def target() -> Target:
+        if isinstance(found := lookup(), str):
+            raise NoMatch(found)
+        return found
+
+    return Scope(module, target, report)
+
+
+def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[str, str] | None = None) -> None:
+    """Take the invocation's module through the plan. `declarations` receives the signatures that IREE omits."""
+    first, last = _phases.position(plan.first), _phases.position(plan.last)
+    if plan.mode == "precompile":
+        last = min(last, _phases.position("global-optimization"))
+    if plan.mode in ("vm", "hal-executable") or first >= last:  # no phases to stop between
+        if plan.steps:
+            report.notes.append("no rules ran: this compile has no phases")
+        _Progress(invocation, plan).run_to(plan.last)
+        return
+
+    scope = make_scope(invocation, report)
+    progress = _Progress(invocation, plan)
+    offsets = _Offsets(invocation, scope, plan)
+    try:
+        for phase in _phases.PHASES[first : last + 1]:
+            if steps := _steps_at(phase, plan, scope.module):
+                progress.advance(phase)
+                scope.phase = phase
+                done = len(report.rules)
+                apply_rules(scope, steps, plan.printing)
+                if phase == plan.last != "end":
+                    _mark(scope.module, [entry.name for entry in report.rules[done:] if entry.matches])
+            if phase == "input" and declarations is not None:
+                progress.advance(phase)
+                declarations.update(_reflection.find_declarations(scope.module))
+            if phase == "input" and scope.executables:  # otherwise the output stays stock IREE's
+                progress.advance(phase)
+                _reflection.record_declarations(scope.module)
+            offsets.visit(phase, progress)
+        progress.advance(_phases.PHASES[last])
+    finally:
+        scope.cache.clear()  # its handles would keep the context from being freed
+        scope.step_cache.clear()
+
+
+def _steps_at(phase: str, plan: Plan, module: ir.Operation) -> list[Step]:
+    applied = set()
+    if phase == plan.first and _APPLIED in module.attributes:
+        applied = {name.value for name in module.attributes[_APPLIED]}
+        del module.attributes[_APPLIED]
+    return [step for step in plan.steps if plan.phase_of(step) == phase and step.name not in applied]
+
+
+def _mark(module: ir.Operation, names: list[str]) -> None:
+    if names:
+        with module.context:
+            module.attributes[_APPLIED] = ir.ArrayAttr.get([ir.StringAttr.get(name) for name in names])
+
+
+class _Progress:
+    """Runs IREE's phases, in as few pieces as the steps allow."""
+
+    def __init__(self, invocation: Invocation, plan: Plan) -> None:
+        self._invocation = invocation
+        self._plan = plan
+        self._at = plan.first
+
+    def advance(self, phase: str) -> None:
+        if phase != self._at:
+            self.run_to(phase)
+
+    def run_to(self, phase: str) -> None:
+        plan = self._plan
+        # When IREE resumes among the executable phases it dumps the earlier ones again, with later IR.
+        resumed = plan.dump_folder and self._at != plan.first and self._at.startswith("executable")
+        scratch = tempfile.mkdtemp() if resumed else ""
+        self._invocation.set_dump_folder(scratch or plan.dump_folder)
+        succeeded = self._invocation.run(self._at, phase, plan.mode)
+        if scratch:
+            for dump in Path(scratch).iterdir():
+                if _phases.position(dump.suffixes[-2][1:]) > _phases.position(self._at):
+                    shutil.move(dump, Path(plan.dump_folder, dump.name))
+            shutil.rmtree(scratch)
+        if not succeeded:
+            raise Failed
+        self._at = phase
+
+
+class _Offsets:
+    """Calls the transforms that keep buffer offsets right, if the module has kernels that are not IREE's own."""
+
+    def __init__(self, invocation: Invocation, scope: Scope, plan: Plan) -> None:
+        self._invocation = invocation
+        self._scope = scope
+        self._plan = plan
+        self._foreign = any("executable" in op.operation.name for op in scope.module.regions[0].blocks[0])
+
+    def visit(self, phase: str, progress: _Progress) -> None:
+        scope, plan = self._scope, self._plan
+        # Passes and pipelines may have made executables too.
+        self._foreign = self._foreign or bool(scope.executables) or any(entry.matches for entry in scope.report.rules)
+        if not (self._foreign or plan.flatten_all) or not has_hal_phases(self._invocation.session):
+            return
+        from iree_graft import _offsets  # not needed, and not paid for, in a compile that rewrites nothing
+
+        with scope.module.context, ir.Location.unknown():
+            if phase == plan.first:
+                _offsets.protect(scope.module)
+            if phase == _offsets.PHASE:
+                progress.advance(phase)
+                scope.report.notes += _offsets.finalize(
+                    scope.module, flatten_all=plan.flatten_all, run_pipeline=self._run_pipeline
+                )
+
+    def _run_pipeline(self, text: str) -> None:
+        if not self._invocation.run_pipeline(text):
+            raise Failed

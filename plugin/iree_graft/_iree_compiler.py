@@ -1,0 +1,226 @@
+"""The only module that touches private names of `iree.compiler`."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Sequence
+from ctypes import CFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any, Self
+
+from iree.compiler import api, ir
+from iree.compiler.api import ctypes_dl
+
+from iree_graft.errors import UsageError
+
+_library = ctypes_dl._dylib
+_DiagnosticCallback = CFUNCTYPE(None, c_int, c_void_p, c_size_t, c_void_p)
+_SplitCallback = CFUNCTYPE(None, c_void_p, c_void_p)
+_PIPELINES = {"std": 0, "hal-executable": 1, "precompile": 2, "vm": 3}
+_SEVERITIES = ("note", "warning", "error", "remark")
+
+OperationBase = ir.Operation.__base__  # holds the methods that Operation and OpView share
+
+
+def _call(name: str, *arguments: Any, returns: Any = None) -> Any:
+    # A function object of our own, so that the bindings' signatures stay as they are.
+    function = _library[name]
+    function.restype = returns
+    return function(*arguments)
+
+
+def _pointer(handle: Any, kind: str) -> c_void_p:
+    return c_void_p(ctypes_dl.PyCapsule_GetPointer(handle._CAPIPtr, f"iree.compiler.ir.{kind}._CAPIPtr".encode()))
+
+
+def _argv(arguments: Sequence[str]) -> Any:
+    return (c_char_p * len(arguments))(*map(os.fsencode, arguments))
+
+
+def set_process_flags(arguments: Sequence[str]) -> None:
+    """Parse `iree-compile`'s flags, once a process. A bad flag ends the process, as it does there."""
+    _call("ireeCompilerSetupGlobalCL", len(arguments) + 1, _argv(["iree-compile", *arguments]), b"", c_bool(False))
+
+
+def run_stock_compiler(arguments: Sequence[str]) -> int:
+    """Run stock `iree-compile` in this process. It may exit without returning."""
+    sys.stdout.flush()
+    return _call("ireeCompilerRunMain", len(arguments) + 1, _argv(["iree-compile", *arguments]), returns=c_int)
+
+
+def emit_remark(location: ir.Location, message: str) -> None:
+    """The bindings can emit only errors as diagnostics."""
+    _call("mlirEmitRemark", _pointer(location, "Location"), message.encode())
+
+
+def invalidate(op: ir.Operation) -> None:
+    """Make any later use of this handle raise, where it could otherwise dangle."""
+    op.operation._set_invalid()
+
+
+def raw_elements(attribute: ir.DenseElementsAttr, size: int) -> Any:
+    """A buffer over the attribute's storage, which lives as long as its context."""
+    address = _call("mlirDenseElementsAttrGetRawData", _pointer(attribute, "Attribute"), returns=c_void_p)
+    storage: Any = (ctypes.c_char * size).from_address(address)
+    storage.context = attribute.context
+    return storage
+
+
+# The bindings never free a session's context, nor a module taken from an invocation.
+_retired: list[tuple[list[Any], list[c_void_p]]] = []
+
+
+def _free_retired() -> None:
+    """Free the contexts that no Python handle refers to any more."""
+    for _ in range(len(_retired)):
+        try:
+            holder, modules = _retired.pop(0)
+        except IndexError:  # another thread took it
+            return
+        if sys.getrefcount(holder[0]) > 2:
+            _retired.append((holder, modules))
+            continue
+        for module in modules:
+            _call("mlirOperationDestroy", module)
+        _call("mlirContextDestroy", _pointer(holder.pop(), "Context"))
+
+
+class Session:
+    """One MLIR context with one set of IREE flags."""
+
+    def __init__(self, flags: Sequence[str] = ()) -> None:
+        _free_retired()
+        self._session = api.Session()
+        self._modules: list[c_void_p] = []
+        try:
+            self._session.set_flags(*flags)
+        except ValueError as error:
+            hint = "Flags that apply to the whole process, such as --mlir-*, need the command line."
+            raise UsageError(f"{error}\n{hint}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        holder = [self.context]
+        self._session.close()
+        del self._session
+        _retired.append((holder, self._modules))
+        del holder
+        _free_retired()
+
+    @property
+    def context(self) -> ir.Context:
+        return self._session.context
+
+    def flag(self, name: str) -> str:
+        """The value of a session flag."""
+        prefix = f"--{name}="
+        return next(flag for flag in self._session.get_flags() if flag.startswith(prefix)).removeprefix(prefix)
+
+    def open(self, path: str) -> api.Source:
+        """A file, or standard input for "-"."""
+        source = c_void_p()
+        arguments = c_void_p(self._session._session_p), os.fsencode(path), ctypes.byref(source)
+        _check(_call("ireeCompilerSourceOpenFile", *arguments, returns=c_void_p))
+        return api.Source(self._session, source, None)
+
+    def wrap(self, data: bytes, name: str) -> api.Source:
+        return api.Source.wrap_buffer(self._session, data, buffer_name=name)
+
+    def split(self, source: api.Source) -> list[api.Source]:
+        """The pieces between `// -----` lines."""
+        pieces: list[api.Source] = []
+        callback = _SplitCallback(lambda piece, _: pieces.append(api.Source(self._session, c_void_p(piece), source)))
+        _check(_call("ireeCompilerSourceSplit", source._source_p, callback, None, returns=c_void_p))
+        return pieces
+
+
+def _check(error: int | None) -> None:
+    if error:
+        message = os.fsdecode(_call("ireeCompilerErrorGetMessage", c_void_p(error), returns=c_char_p))
+        _call("ireeCompilerErrorDestroy", c_void_p(error))
+        raise UsageError(message)
+
+
+class Invocation:
+    """One module on its way through IREE's phases. Methods that return False have emitted diagnostics."""
+
+    def __init__(
+        self, session: Session, on_diagnostic: Callable[[str, str], None] | None = None, *, console: bool = True
+    ) -> None:
+        """Diagnostics go to `on_diagnostic(severity, text)`, else to standard error, else to the context's handlers."""
+        self.session = session
+        self._invocation = session._session.invocation()
+        self._pointer = c_void_p(self._invocation._inv_p)
+        if on_diagnostic is None:
+            if console:
+                self._invocation.enable_console_diagnostics()
+            return
+        self._callback = _DiagnosticCallback(
+            lambda severity, text, size, _: on_diagnostic(
+                _SEVERITIES[severity], ctypes.string_at(text, size).decode(errors="replace")
+            )
+        )
+        self._set("EnableCallbackDiagnostics", 0, self._callback, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._invocation.close()
+        del self._invocation
+
+    def _set(self, name: str, *arguments: Any) -> None:
+        _call(f"ireeCompilerInvocation{name}", self._pointer, *arguments)
+
+    def set_verify(self, enabled: bool) -> None:
+        self._set("SetVerifyIR", c_bool(enabled))
+
+    def set_remarks(self, pattern: str, path: str) -> None:
+        self._set("SetupRemarks", os.fsencode(pattern), os.fsencode(path))
+
+    def set_dump_folder(self, path: str) -> None:
+        self._set("SetDumpCompilationPhasesTo", os.fsencode(path))
+
+    def parse(self, source: api.Source) -> bool:
+        if not self._invocation.parse_source(source):
+            return False
+        self.session._modules.append(_pointer(self.module, "Operation"))
+        return True
+
+    def adopt(self, module: ir.Operation) -> bool:
+        """Compile a module that was built in the session's context, in place."""
+        try:
+            self._invocation.import_module(module)
+        except RuntimeError:
+            return False
+        return True
+
+    @property
+    def module(self) -> ir.Operation:
+        return self._invocation.export_module().operation
+
+    def run(self, first: str, last: str, mode: str = "std") -> bool:
+        """Run the phases after `first`, up to and including `last`."""
+        self._set("SetCompileFromPhase", first.encode())
+        self._set("SetCompileToPhase", last.encode())
+        return self._invocation.execute(_PIPELINES[mode])
+
+    def run_pipeline(self, pipeline: str) -> bool:
+        return self._invocation.execute_text_pass_pipeline(pipeline)
+
+    def write(self, output: api.Output, kind: str, *arguments: int) -> bool:
+        """`kind` is IR, IRBytecode (with a version), VMBytecode, VMCSource or HALExecutable."""
+        name = f"ireeCompilerInvocationOutput{kind}"
+        error = _call(name, self._pointer, output._output_p, *arguments, returns=c_void_p)
+        if error:
+            self.module.location.emit_error(_call("ireeCompilerErrorGetMessage", c_void_p(error), returns=c_char_p))
+            _call("ireeCompilerErrorDestroy", c_void_p(error))
+        return not error
+
+
+def open_output(descriptor: int) -> api.Output:
+    """An output that writes to its own copy of the file descriptor."""
+    output = c_void_p()
+    _check(_call("ireeCompilerOutputOpenFD", os.dup(descriptor), ctypes.byref(output), returns=c_void_p))
+    return api.Output(output)

@@ -1,0 +1,132 @@
+"""The only module that touches `iree.runtime`: devices, and buffers on them."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from iree import runtime as rt
+from numpy.typing import NDArray
+
+from iree_graft.errors import DeviceError
+
+# What IREE's generated code assumes of every buffer.
+ALIGNMENT = 64
+
+_DRIVERS = {"cpu": "local-task", "vulkan": "vulkan"}
+_DEVICE_MEMORY = int(rt.MemoryType.DEVICE_LOCAL)
+_HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
+_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
+_READ_BACK = int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED)
+_KINDS = {"i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX", "b": "BOOL", "V": "BFLOAT"}
+
+Arguments = rt.VmVariantList
+ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)  # what IREE's statuses become
+
+
+def cause(error: Exception) -> str:
+    """IREE's message, without the places in its own source."""
+    parts = (part.strip() for part in str(error).partition("\n")[0].split("; "))
+    return "; ".join(part.rpartition(": ")[2] if ".c:" in part else part for part in parts if part)
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    spare = np.empty(size + ALIGNMENT, np.uint8)
+    start = -spare.ctypes.data % ALIGNMENT
+    return spare[start : start + size]
+
+
+def list_devices(driver: str) -> list[dict[str, Any]]:
+    try:
+        return rt.get_driver(_DRIVERS[driver]).query_available_devices()
+    except ERRORS:
+        return []
+
+
+@functools.cache
+def element_type(dtype: np.dtype[Any]) -> int:
+    name = f"{_KINDS.get(dtype.kind)}_{dtype.itemsize * 8}"
+    if not hasattr(rt.HalElementType, name) or (dtype.kind == "V" and dtype.name != "bfloat16"):
+        raise TypeError(f"IREE has no tensors of {dtype}")
+    return getattr(rt.HalElementType, name)
+
+
+@functools.cache
+def _dtype(element: int) -> np.dtype[Any]:
+    if element == int(rt.HalElementType.BFLOAT_16):
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(rt.HalElementType.map_to_dtype(rt.HalElementType(element)))
+
+
+class Device:
+    """One HAL device. `name` is "cpu", "vulkan", or an IREE device URI."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        uri = _DRIVERS.get(name, name)
+        self.is_host = uri.startswith("local-")
+        try:
+            self.hal = rt.get_device(uri)
+        except ERRORS as error:
+            raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
+        self._allocator = self.hal.allocator
+
+    def upload(self, array: NDArray[Any], loans: list[NDArray[Any]]) -> Any:
+        """A buffer view with the array's contents. Where that is the array's own memory, it joins `loans`."""
+        element = element_type(array.dtype)
+        data = array.ravel().view(np.uint8) if array.size else aligned_bytes(ALIGNMENT)  # Vulkan has no empty buffer
+        if self.is_host and data.flags.writeable and data.__array_interface__["data"][0] % ALIGNMENT == 0:
+            buffer = self._allocator.import_host_allocation(data, _DEVICE_MEMORY, _USAGE)
+            loans.append(data)
+        else:
+            usage = _USAGE if self.is_host else int(rt.BufferUsage.DEFAULT)
+            buffer = self._allocator.allocate_buffer_copy(_DEVICE_MEMORY, usage, self.hal, data)
+        return rt.HalBufferView(buffer, array.shape, element).ref
+
+    def download(self, results: Arguments, position: int) -> Any:
+        """A result as an array, or as a Python number if it is a scalar."""
+        found = results.get_variant(position)
+        if not isinstance(found, rt.VmRef):
+            return found
+        view = found.deref(rt.HalBufferView, True)
+        if view is None:
+            raise DeviceError(f"result {position} is neither a tensor nor a scalar")
+        shape, dtype, size = view.shape, _dtype(int(view.element_type)), view.byte_length
+        if not size:
+            return np.empty(shape, dtype)
+        buffer = view.get_buffer()
+        if not self.is_host:  # the bindings' own read-back imports host memory, which lavapipe refuses
+            staging = self._allocator.allocate_buffer(_HOST_MEMORY, _READ_BACK, buffer.byte_length())
+            done = self.hal.create_semaphore(0)
+            self.hal.queue_copy(buffer, staging, [], [(done, 1)])
+            done.wait(1)
+            buffer = staging
+        return buffer.map().asarray((size,), np.dtype(np.uint8)).view(dtype).reshape(shape)
+
+
+@functools.cache
+def open_device(name: str) -> Device:
+    return Device(name)
+
+
+@functools.cache
+def _instance() -> Any:
+    return rt.VmInstance()
+
+
+def read_module(data: NDArray[np.uint8]) -> Any:
+    return rt.VmModule.wrap_buffer(_instance(), data)
+
+
+def make_context(module: Any, device: Device, parameters: Mapping[str, str]) -> Any:
+    """Initialize the module on the device. `parameters` maps scopes to archives."""
+    modules = [rt.create_hal_module(_instance(), device.hal)]
+    providers = []
+    for scope, path in parameters.items():
+        index = rt.ParameterIndex()
+        index.load(path)
+        providers.append(index.create_provider(scope=scope))
+    modules.append(rt.create_io_parameters_module(_instance(), *providers))
+    return rt.VmContext(_instance(), [*modules, module])

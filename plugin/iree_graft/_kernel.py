@@ -1,0 +1,71 @@
+"""`@kernel`: a Python function that becomes a dispatch when a rule calls it."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+from iree_graft import _scope
+from iree_graft._signature import Signature
+from iree_graft._types import DType
+
+
+class Kernel:
+    """Call it in a rule or pass, with tensor values and without its `Out` parameters, to get its results."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.name = function.__name__
+        self.signature = Signature(function)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}({self.signature})>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        scope = _scope.current(f"calling the kernel '{self.name}' (try {self.name}.run for arrays)")
+        target = scope.find_target()
+        # Imported on the first match: a compile that rewrites nothing must not wait for the language.
+        from iree_graft._binding import Binding, constant_key
+        from iree_graft._dispatch import Argument, Buffer, Launch, dispatch
+        from iree_graft._epilogue import Epilogue
+        from iree_graft.language._compiler import compile_body
+        from iree_graft.language._values import Value
+
+        call = Binding(self.name, self.signature, args, kwargs)
+        dynamic = [dim for dim, size in call.sizes.items() if isinstance(size, Value)]
+        static = {dim: size for dim, size in call.sizes.items() if isinstance(size, int)}
+        operands: list[Argument] = [size for size in call.sizes.values() if isinstance(size, Value)]
+        constants: dict[str, Hashable] = {}
+        for name, argument in call.arguments.items():
+            if isinstance(argument, Epilogue):
+                operands += argument.operands()
+                constants[name] = argument.key
+            elif isinstance(argument, Buffer) or isinstance(self.signature.annotations[name], DType | TypeVar):
+                operands.append(argument)
+            else:
+                constants[name] = constant_key(name, argument)
+
+        def arguments(bound: Iterator[Any]) -> dict[str, Any]:
+            return {
+                name: next(bound) if name not in constants else value.bind(bound) if isinstance(value, Epilogue) else value
+                for name, value in call.arguments.items()
+            }
+
+        def body(bound: list[Any]) -> Launch:
+            sizes = static | {dim: Value.size(size.scalar) for dim, size in zip(dynamic, bound, strict=False)}
+            return compile_body(self.function, target, sizes, call.types, bound[len(dynamic) :], arguments)
+
+        identity = (self, frozenset(static.items()), tuple(dynamic), tuple(constants.items()), frozenset(call.types.items()))
+        results = dispatch(self.name, identity, operands, body)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, *args: Any, target: str = "cpu", flags: tuple[str, ...] | list[str] = (), **kwargs: Any) -> Any:
+        """Compile the kernel for these NumPy arrays and run it: for trying it out."""
+        from iree_graft._trial import run_kernel
+
+        return run_kernel(self, args, kwargs, target, flags)
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Declare a kernel. Its body is compiled, for each signature that it is called at, from its source."""
+    return Kernel(function)

@@ -1,0 +1,204 @@
+"""A compiled module, called with NumPy arrays."""
+
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from iree_graft import _files, _iree_runtime
+from iree_graft._declarations import KEY, Declaration
+from iree_graft._iree_runtime import ERRORS, Arguments, cause
+from iree_graft._report import Report
+from iree_graft.errors import DeviceError, SignatureError, UsageError
+
+Parameters: TypeAlias = "str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None"
+
+_LONGEST_LOAN = 10.0  # seconds
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """As `numpy.empty`, but aligned so that a CPU module reads it in place."""
+    sizes = (shape,) if isinstance(shape, int) else shape
+    return _iree_runtime.aligned_bytes(math.prod(sizes) * np.dtype(dtype).itemsize).view(dtype).reshape(sizes)
+
+
+class Function:
+    """An entry point. `signature` is None for a torch or ONNX model that stock IREE compiled."""
+
+    def __init__(self, module: "Module", name: str, handle: Any, declaration: str | None) -> None:
+        self.name = name
+        self.signature = Declaration.parse(name, declaration) if declaration else None
+        self._handle = handle
+        self._session = module._session
+
+    def __repr__(self) -> str:
+        return f"<function {self.signature or self.name}>"
+
+    def __call__(self, *arguments: Any) -> Any:
+        """The result as a new array; several as a tuple."""
+        signature = self.signature
+        values = signature.check(arguments) if signature else [np.asarray(argument) for argument in arguments]
+        loans: list[NDArray[Any]] = []
+        try:
+            results = self._invoke(values, loans)
+        except ERRORS as error:
+            text = cause(error)
+            if "mismatch" in text and "INVALID_ARGUMENT" in text:  # the module checks what we could not
+                raise SignatureError(f"{self.name}: {text}") from None
+            raise DeviceError(f"{self.name} failed: {text}") from None
+        for position, result in enumerate(results):
+            if isinstance(result, np.ndarray):
+                wanted = signature.outputs[position].dtype if signature else None
+                if wanted is not None and wanted != result.dtype and wanted.itemsize == result.itemsize:
+                    result = results[position] = result.view(wanted)  # buffers do not keep their sign
+                if any(np.may_share_memory(result, other) for other in (*loans, *results[:position])):
+                    results[position] = result.copy()
+            elif signature and signature.outputs[position].element == "i1":
+                results[position] = bool(result)
+        result = None
+        _await_return(loans)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _invoke(self, values: list[Any], loans: list[NDArray[Any]]) -> list[Any]:
+        device, context, lock = self._session.start()
+        inputs, outputs = Arguments(len(values)), Arguments(1)
+        for value in values:
+            if isinstance(value, np.ndarray):
+                inputs.push_ref(device.upload(value, loans))
+            elif isinstance(value, float):
+                inputs.push_float(value)
+            else:
+                inputs.push_int(value)
+        with lock:
+            context.invoke(self._handle, inputs, outputs)
+        return [device.download(outputs, position) for position in range(len(outputs))]
+
+
+def _await_return(loans: list[NDArray[Any]]) -> None:
+    """A function that updates the module's state may return while that work still reads the caller's arrays."""
+    deadline = time.monotonic() + _LONGEST_LOAN if loans else 0
+    while loans and time.monotonic() < deadline:
+        if sys.getrefcount(loans[-1]) > 2:
+            os.sched_yield()
+        else:
+            loans.pop()
+
+
+class _Session:
+    """The module on its device. It starts on the first call, so that compiling needs no device."""
+
+    def __init__(self, bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str]) -> None:
+        self._arguments = bytecode, devices, parameters
+        self._lock = threading.Lock()  # an IREE context takes one call at a time
+        self._started: tuple[_iree_runtime.Device, Any, threading.Lock] | None = None
+
+    def start(self) -> tuple[_iree_runtime.Device, Any, threading.Lock]:
+        if self._started is None:
+            with self._lock:
+                self._started = self._started or (*self._initialize(*self._arguments), self._lock)
+        return self._started
+
+    @staticmethod
+    def _initialize(bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str]) -> tuple[_iree_runtime.Device, Any]:
+        failures = []
+        for name in devices:
+            try:
+                device = _iree_runtime.open_device(name)
+                return device, _iree_runtime.make_context(bytecode, device, parameters)
+            except DeviceError as error:
+                failures.append(str(error))
+            except ERRORS as error:
+                failures.append(f"cannot load the module on '{name}': {cause(error)}")
+                if "INCOMPATIBLE" not in str(error) and "device" not in str(error):
+                    break
+        raise DeviceError("\n".join(failures))
+
+
+class Module:
+    """Call an entry point as `module.main(x)` or `module["main"](x)`; the only one also as `module(x)`."""
+
+    def __init__(
+        self,
+        data: NDArray[np.uint8],
+        devices: tuple[str, ...],
+        parameters: Parameters = None,
+        report: Report | None = None,
+        declarations: Mapping[str, str] | None = None,
+    ) -> None:
+        self.report = report or Report()
+        self._data = data
+        bytecode = _iree_runtime.read_module(data)
+        self._session = _Session(bytecode, devices, _archives(parameters))
+        self.functions: dict[str, Function] = {}
+        for name in bytecode.function_names:
+            handle = bytecode.lookup_function(name)
+            declaration = handle.reflection.get(KEY) or (declarations or {}).get(name)
+            if not name.startswith("__") and not name.endswith("$async") and not (declaration or "").startswith("async"):
+                self.functions[name] = Function(self, name, handle, declaration)
+
+    def __repr__(self) -> str:
+        return f"<module with {', '.join(str(f.signature or f.name) for f in self.functions.values()) or 'no functions'}>"
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self.functions:
+            raise KeyError(f"there is no function '{name}' in {self}")
+        return self.functions[name]
+
+    def __getattr__(self, name: str) -> Function:
+        functions = vars(self).get("functions", {})
+        if name == "main" and len(functions) == 1:  # an ONNX graph's name is seldom of its user's choosing
+            return next(iter(functions.values()))
+        if name not in functions:
+            raise AttributeError(f"there is no function '{name}'; the module has {', '.join(functions) or 'none'}")
+        return functions[name]
+
+    def __call__(self, *arguments: Any) -> Any:
+        if len(self.functions) != 1:
+            raise SignatureError(f"name the function to call, as in module.main(x): this is a {self}")
+        return self.main(*arguments)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `.vmfb`, which the stock runtime runs."""
+        with _files.replacing(Path(path)) as file:
+            file.write(self._data.data)
+
+
+def _archives(parameters: Parameters) -> dict[str, str]:
+    scopes = parameters if isinstance(parameters, Mapping) else {} if parameters is None else {"model": parameters}
+    for path in scopes.values():
+        if not Path(path).is_file():
+            raise UsageError(f"there is no parameter archive {path}")
+    return {scope: os.fspath(path) for scope, path in scopes.items()}
+
+
+def read_aligned(file: Any) -> NDArray[np.uint8]:
+    """A copy of an open file. A mapping would crash if the file were compiled anew while it is in use."""
+    data = _iree_runtime.aligned_bytes(file.seek(0, os.SEEK_END))
+    file.seek(0)
+    file.readinto(data.data)
+    return data
+
+
+def load(path: str | os.PathLike[str], *, device: str | None = None, parameters: Parameters = None) -> Module:
+    """Load a `.vmfb` on `device` ("cpu", "vulkan" or one of `devices()`), by default the kind that it is for.
+
+    `parameters` gives the archives of external weights by scope; a single path is for the scope "model".
+    """
+    try:
+        with Path(path).open("rb") as file:
+            data = read_aligned(file)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        module = Module(data, (device,) if device else ("cpu", "vulkan"), parameters)
+    except ERRORS as error:
+        raise UsageError(f"{path} is not a module for this IREE runtime: {cause(error)}") from None
+    module._session.start()
+    return module

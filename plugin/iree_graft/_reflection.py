@@ -1,0 +1,49 @@
+"""Signatures for the functions that come from torch and ONNX, which IREE compiles without one."""
+
+from collections.abc import Iterator
+
+from iree.compiler import ir
+
+from iree_graft import _walk
+from iree_graft._declarations import KEY
+
+
+
+
+def _undeclared(module: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
+    """Each synchronous wrapper, with its declaration in IREE's format."""
+    functions = {op.attributes["sym_name"].value: op for op in module.regions[0].blocks[0] if op.operation.name == "util.func"}
+    for name, wrapper in functions.items():
+        body = functions.get(f"{name}$async")
+        if body is None or not len(body.regions[0].blocks):
+            continue
+        entry = body.regions[0].blocks[0]
+        inputs = [_type_of(argument) for argument in list(entry.arguments)[:-2]]  # then come two fences
+        last = next(op for block in body.regions[0] for op in reversed(block.operations) if op.name == "util.return")
+        outputs = [_type_of(value) for value in last.operands]
+        arguments, results = (
+            ", ".join(f"%{word}{index}: {text}" for index, text in enumerate(types))
+            for word, types in (("input", inputs), ("output", outputs))
+        )
+        yield wrapper.operation, f"sync func @{name}({arguments}) -> ({results})"
+
+
+def _type_of(value: ir.Value) -> str:
+    """The tensor type that a buffer view is imported as or exported from; else the value's own type."""
+    for op in (_walk.producer(value), *_walk.users(value)):
+        if op is not None and op.name in ("hal.tensor.import", "hal.tensor.export") and "buffer_view" in str(value.type):
+            return str(op.attributes["target_encoding" if op.name.endswith("import") else "source_encoding"])
+    return str(value.type)
+
+
+def find_declarations(module: ir.Operation) -> dict[str, str]:
+    return {function.attributes["sym_name"].value: text for function, text in _undeclared(module)}
+
+
+def record_declarations(module: ir.Operation) -> None:
+    """Store them where IREE stores its own, so that a loaded module can check its arguments."""
+    with module.context:
+        for function, text in _undeclared(module):
+            known = function.attributes["iree.reflection"] if "iree.reflection" in function.attributes else ()
+            entries = {KEY: ir.StringAttr.get(text)} | {entry.name: entry.attr for entry in known}
+            function.attributes["iree.reflection"] = ir.DictAttr.get(entries)

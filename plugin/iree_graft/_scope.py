@@ -1,0 +1,90 @@
+"""The state that rules, passes and kernels share during one compile."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from iree.compiler import ir
+
+from iree_graft._report import Report
+from iree_graft.errors import RuleError
+
+if TYPE_CHECKING:
+    from iree_graft._target import Target
+    from iree_graft._transaction import Transaction
+
+
+class NoMatch(Exception):
+    """Ends the running rule without a change. The message is the reason."""
+
+
+@dataclass
+class Scope:
+    """One module while it is compiled.
+
+    `find_target` raises NoMatch where kernels cannot be placed.
+    """
+
+    module: ir.Operation
+    find_target: Callable[[], "Target"]
+    report: Report = field(default_factory=Report)
+    phase: str = "input"
+    transaction: "Transaction | None" = None  # of the rule that is running; None in a pass
+    executables: set[str] = field(default_factory=set)  # the symbols of grafted kernels
+    cache: dict[Hashable, Any] = field(default_factory=dict)
+    step_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what another step could invalidate
+    _deferred: list[Callable[[], None]] | None = None
+
+    def on_commit(self, action: Callable[[], None]) -> None:
+        """Do `action` if the running rule matches; in a pass, now."""
+        if self._deferred is not None:
+            self._deferred.append(action)
+        elif self.transaction is not None:
+            self.transaction.actions.append(action)
+        else:
+            action()
+
+    @contextmanager
+    def deferring(self) -> Iterator[list[Callable[[], None]]]:
+        """Collect what `on_commit` is given, for IR that is built now and may be inserted by a later match."""
+        outer, self._deferred = self._deferred, []
+        try:
+            yield self._deferred
+        finally:
+            self._deferred = outer
+
+    def fresh_symbol(self, stem: str) -> str:
+        """A symbol name that the module does not have, and that no later call returns."""
+        if "symbols" not in self.step_cache:
+            attributes = (op.attributes for op in self.module.regions[0].blocks[0])
+            self.step_cache["symbols"] = {names["sym_name"].value for names in attributes if "sym_name" in names}
+        taken = self.step_cache["symbols"]
+        while True:
+            self.cache["serial", stem] = serial = self.cache.get(("serial", stem), -1) + 1
+            if (name := f"{stem}_{serial}") not in taken:
+                taken.add(name)
+                return name
+
+
+_current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def active() -> Scope | None:
+    return _current.get()
+
+
+def current(what: str) -> Scope:
+    if (scope := active()) is None:
+        raise RuleError(f"{what} works only inside a rule or a pass")
+    return scope
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[None]:
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)

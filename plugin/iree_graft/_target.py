@@ -1,0 +1,108 @@
+"""What kernels may ask of the machine that they are compiled for."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from iree.compiler import ir
+
+from iree_graft._iree_compiler import Invocation, Session
+from iree_graft._scope import NoMatch
+
+if TYPE_CHECKING:
+    from iree_graft._types import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    """The limits that the compile's flags promise, which may be below what a device has."""
+
+    kind: Literal["cpu", "vulkan"]
+    arch: str  # "x86_64", "aarch64", "sm_80", …
+    features: frozenset[str]  # CPU: LLVM's, such as "avx2". Vulkan: "fp16", "int64", "b8", "shuffle", …
+    vector_bytes: int
+    vector_registers: int
+    scratch_bytes: int  # of stack or private memory, for each thread
+    max_threads: int  # in a workgroup
+    workgroup_memory_bytes: int
+    index_bits: int
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind == "vulkan"
+
+    def lanes(self, dtype: "DType") -> int:
+        """The elements of that type in one vector register."""
+        return max(1, self.vector_bytes * 8 // max(8, dtype.bits))
+
+
+def has_hal_phases(session: Session) -> bool:
+    """The inline execution models translate executables in one piece, with nowhere for us to stop."""
+    return session.flag("iree-execution-model").startswith("async-")
+
+
+def find_target(session: Session, module: ir.Operation) -> Target:
+    """The one target that IREE will compile the module for."""
+    if not has_hal_phases(session):
+        raise NoMatch("kernels need an asynchronous --iree-execution-model")
+    targets = {_parse(*found) for found in _executable_targets(session, module)}
+    if len(targets) != 1:
+        raise NoMatch(f"kernels need one target, and the flags name {len(targets) or 'none'}")
+    return targets.pop()
+
+
+def _executable_targets(session: Session, module: ir.Operation) -> list[tuple[str, str]]:
+    """IREE assigns devices after rules have run, so let it do that now on a stand-in for the module."""
+    with ir.Location.unknown():
+        stand_in = ir.Module.create()
+    for name in ("hal.device.targets", "stream.affinity.default"):
+        if name in module.attributes:
+            stand_in.operation.attributes[name] = module.attributes[name]
+    for op in module.regions[0].blocks[0]:
+        if op.operation.name == "util.global" and str(op.attributes["type"]) == "!hal.device":
+            op.operation.clone(ip=ir.InsertionPoint(stand_in.body))
+    # The real run will repeat any complaint about the flags.
+    with Invocation(session, lambda severity, text: None) as invocation:
+        if not (invocation.adopt(stand_in.operation) and invocation.run("global-optimization", "flow", "precompile")):
+            return []
+    # The bindings have no accessors for HAL attributes.
+    devices = "\n".join(str(op.attributes["initial_value"]) for op in stand_in.body if "initial_value" in op.attributes)
+    pieces = devices.split('#hal.executable.target<"')[1:]
+    return [(piece.partition('"')[0], piece) for piece in pieces]
+
+
+def _parse(backend: str, text: str) -> Target:
+    def field(name: str, default: str = "") -> str:
+        found = re.search(rf'\b{name} = (?:"([^"]*)"|\[?([\w|]+))', text)
+        return (found[1] or found[2] or default) if found else default
+
+    if backend == "llvm-cpu":
+        arch = field("target_triple").partition("-")[0]
+        features = frozenset(name[1:] for name in field("cpu_features").split(",") if name.startswith("+"))
+        registers = 16 if arch.startswith(("x86", "i686", "arm", "wasm")) and arch != "arm64" else 32
+        stack = int(field("max_stack_allocation_size", "32768"))
+        return Target(
+            kind="cpu",
+            arch=arch,
+            features=features,
+            vector_bytes=int(field("native_vector_size", "16")),
+            vector_registers=32 if "avx512f" in features else registers,
+            scratch_bytes=stack,
+            max_threads=1,
+            workgroup_memory_bytes=stack,
+            index_bits=64 if "64" in arch else 32,
+        )
+    if backend == "vulkan-spirv":
+        features = frozenset("|".join(map(field, ("compute", "storage", "subgroup"))).split("|")) - {"", "none"}
+        return Target(
+            kind="vulkan",
+            arch=field("arch"),
+            features=features,
+            vector_bytes=16,
+            vector_registers=32,
+            scratch_bytes=32768,
+            max_threads=min(int(field("max_thread_count_per_workgroup")), int(field("max_workgroup_sizes"))),
+            workgroup_memory_bytes=int(field("max_workgroup_memory_bytes")),
+            index_bits=32,
+        )
+    raise NoMatch(f"kernels run on llvm-cpu and vulkan-spirv, not on {backend}")

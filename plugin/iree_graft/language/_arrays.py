@@ -1,0 +1,206 @@
+"""Arrays: a kernel's tensors, its scratch and workgroup memory, and slices of them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from iree.compiler import ir
+
+from iree_graft._dims import cdiv
+from iree_graft._types import DType, boolean, i8, index
+from iree_graft.language import _context
+from iree_graft.language._context import Mistake, NotVectorizable
+from iree_graft.language._math import maximum, minimum, where
+from iree_graft.language._values import Value, cast, create, is_natural, part_types, widen
+
+
+@dataclass(frozen=True, eq=False)
+class _Axis:
+    """One axis of an array, as positions along an axis of its memref."""
+
+    source: int
+    step: int
+    size: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Array:
+    """Index it with one integer for each axis to read or write an element; with fewer, or slices, for a view."""
+
+    memref: ir.Value
+    dtype: DType
+    origin: tuple[Any, ...]  # the position in the memref of the first element
+    axes: tuple[_Axis, ...]
+    writable: bool
+    is_result: bool = False
+
+    @classmethod
+    def whole(cls, memref: ir.Value, dtype: DType, shape: Any, writable: bool, is_result: bool = False) -> "Array":
+        axes = tuple(_Axis(axis, 1, size) for axis, size in enumerate(shape))
+        return cls(memref, dtype, (0,) * len(shape), axes, writable, is_result)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def storage(self) -> DType:
+        return i8 if self.dtype is boolean else self.dtype
+
+    def __repr__(self) -> str:
+        return f"an array of {self.dtype} with {self.ndim} axes"
+
+    def __bool__(self) -> bool:
+        raise Mistake(f"{self} has no truth value; index it")
+
+    def __iter__(self) -> Any:
+        raise Mistake("an array cannot be unpacked or iterated here; loop over range(len(array))")
+
+    def __getitem__(self, key: Any) -> Any:
+        view = self._view(key)
+        return view if view.axes else view.read()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        view = self._view(key)
+        if view.axes:
+            raise Mistake(f"assign to one element, with {self.ndim} indices; gl.store writes a vector")
+        view.write(value)
+
+    def _view(self, key: Any) -> "Array":
+        keys = list(key) if isinstance(key, tuple) else [key]
+        dots = next((position for position, item in enumerate(keys) if item is ...), None)
+        if dots is not None:
+            keys[dots : dots + 1] = [slice(None)] * (self.ndim - len(keys) + 1)
+        if len(keys) > self.ndim:
+            raise Mistake(f"{len(keys)} indices are too many for {self}")
+        origin, axes = list(self.origin), []
+        for axis, item in zip(self.axes, keys, strict=False):
+            if isinstance(item, slice):
+                first, step, size = _slice(item, axis.size)
+                axes.append(_Axis(axis.source, axis.step * step, size))
+            else:
+                first = _position(item, axis.size)
+            origin[axis.source] = origin[axis.source] + first * axis.step
+        return replace(self, origin=tuple(origin), axes=(*axes, *self.axes[len(keys) :]))
+
+    def address(self) -> tuple[list[ir.Value], int | None]:
+        """The first element's indices; and a width, if the lanes of a `parallel` loop address a run of elements."""
+        if _context.current().divergent:  # the `if` may be what keeps the access in bounds
+            raise NotVectorizable
+        *outer, last = self.origin or (0,)
+        width = last.width if isinstance(last, Value) and last.first is not None else None
+        positions = [*outer, last.first if width else last][: len(self.origin)]
+        return [cast(position, index).scalar for position in positions], width
+
+    def loaded(self, parts: list[ir.Value], width: int | None) -> Value:
+        return cast(Value(parts, self.storage, width), self.dtype)
+
+    def storable(self, value: Any) -> Value:
+        if not self.writable:
+            raise Mistake("this array is read-only; declare it InOut or Out to write to it")
+        context = _context.current()
+        if self.is_result and not context.region:
+            if context.workgroups is not None:
+                raise Mistake("a result is written outside the kernel's gl.parallel or gl.grid loop")
+            context.stored_outside = True
+        if isinstance(value, Array):
+            raise Mistake(f"cannot store {value} in one element")
+        return cast(cast(value, self.dtype), self.storage)
+
+    def read(self) -> Value:
+        indices, width = self.address()
+        name = "vector.load" if width else "memref.load"
+        return self.loaded([create(name, part_types(self.storage, width)[0], [self.memref, *indices])], width)
+
+    def write(self, value: Any) -> None:
+        value = self.storable(value)
+        indices, width = self.address()
+        if width is None:
+            _context.forbid_spread()
+            ir.Operation.create("memref.store", [], [value.scalar, self.memref, *indices])
+        else:
+            ir.Operation.create("vector.store", [], [*widen(value, width).parts, self.memref, *indices])
+
+
+def _integer(item: Any) -> Any:
+    if isinstance(item, Value) and item.dtype.kind in ("int", "uint", "index"):
+        return cast(item, index)
+    if isinstance(item, Value | bool) or not hasattr(item, "__index__"):
+        raise Mistake(f"an index must be an integer, not {item!r}")
+    return int(item)
+
+
+def _position(item: Any, size: Any) -> Any:
+    """A negative index counts from the end only if it is a compile-time number."""
+    position = _integer(item)
+    if isinstance(position, Value):
+        return position
+    if isinstance(size, int) and size and not -size <= position < size:
+        raise Mistake(f"index {position} is out of range for an axis of {size}")
+    return position + size if position < 0 else position
+
+
+def _slice(item: slice, size: Any) -> tuple[Any, int, Any]:
+    """The first position, step and length of a slice. The length is clipped to the axis, as in Python."""
+    step = 1 if item.step is None else item.step
+    if not isinstance(step, int) or not step:
+        raise Mistake(f"a slice's step must be a compile-time int other than 0, not {step!r}")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(given: Any, default: Any) -> Any:
+        if given is None:
+            return default
+        position = _integer(given)
+        return position if is_natural(position) else maximum(where(position < 0, position + size, position), low)
+
+    start, stop = bound(item.start, low if step > 0 else high), bound(item.stop, high if step > 0 else low)
+    if step > 0:  # a start past the end is left as it is, to keep addresses simple: the slice is empty
+        length = (stop if item.stop is None else minimum(stop, high)) - start
+    else:
+        start = minimum(start, high)
+        length = start - stop
+    length = maximum(length, 0)
+    return start, step, length if abs(step) == 1 else cdiv(length, abs(step))
+
+
+def _allocate(shared: bool, dtype: DType, shape: tuple[int, ...]) -> Array:
+    context = _context.current()
+    _context.forbid_spread()
+    if not isinstance(dtype, DType) or not all(type(size) is int and size > 0 for size in shape):
+        raise Mistake(f"expected an element type, then positive compile-time sizes, not {(dtype, *shape)}")
+    shared = shared and context.target.is_gpu
+    stored = i8 if dtype is boolean else dtype
+    space = ir.Attribute.parse("#gpu.address_space<workgroup>") if shared else None
+    type_ = ir.MemRefType.get(shape, stored.mlir, memory_space=space)
+    attributes = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
+    if not context.target.is_gpu:
+        attributes["alignment"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 64)
+    with ir.InsertionPoint.at_block_begin(context.entry):  # or a loop would grow the stack
+        memref = create("memref.alloc" if shared else "memref.alloca", type_, (), attributes)
+    context.allocations.append((shared, math.prod(shape) * stored.bytes, memref.owner.operation))
+    total = sum(size for is_shared, size, _ in context.allocations if is_shared == shared)
+    limit = context.target.workgroup_memory_bytes if shared else context.target.scratch_bytes
+    if total > limit:
+        kind = "workgroup" if shared else "scratch"
+        raise Mistake(f"the kernel needs {total} bytes of {kind} memory, and the target has {limit}")
+    return Array.whole(memref, dtype, shape, writable=True)
+
+
+def scratch(dtype: DType, *shape: int) -> Any:
+    """Uninitialized memory of this thread's own."""
+    return _allocate(False, dtype, shape)
+
+
+def shared(dtype: DType, *shape: int) -> Any:
+    """Uninitialized memory that a workgroup's threads share. Put `barrier()` between a write and others' reads."""
+    require_grid("shared")
+    return _allocate(True, dtype, shape)
+
+
+def require_grid(name: str) -> None:
+    if _context.current().region == "parallel":
+        raise Mistake(f"gl.{name} is for workgroups, so it needs gl.grid in place of gl.parallel")

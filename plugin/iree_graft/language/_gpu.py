@@ -1,0 +1,101 @@
+"""Threads, barriers and subgroups. A CPU workgroup is one thread, which is a subgroup of one."""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from iree_graft._types import f32, i32, index
+from iree_graft.language import _context
+from iree_graft.language._arrays import require_grid
+from iree_graft.language._context import Mistake
+from iree_graft.language._values import Value, cast, create, unify
+
+
+def _on_gpu(name: str, feature: str = "") -> bool:
+    require_grid(name)
+    target = _context.current().target
+    if target.is_gpu and feature and feature not in target.features:
+        raise Mistake(f"gl.{name} needs subgroup {feature}, which the target '{target.arch}' does not promise")
+    return target.is_gpu
+
+
+def local_id() -> Value:
+    from iree.compiler.dialects import gpu
+
+    return Value.size(gpu.thread_id("x"))
+
+
+def thread_id() -> Any:
+    """This thread's number in its workgroup."""
+    return local_id() if _on_gpu("thread_id") else 0
+
+
+def barrier() -> None:
+    """Wait for all the workgroup's threads, and see their writes to workgroup memory. All must reach it."""
+    if _on_gpu("barrier"):
+        from iree.compiler.dialects import gpu
+
+        gpu.barrier()
+
+
+def _query(name: str, op: str, on_cpu: int) -> Any:
+    return Value.size(create(op, index.mlir, ())) if _on_gpu(name) else on_cpu
+
+
+def subgroup_size() -> Any:
+    """The threads in a subgroup. The device decides it, so on a GPU it is a run-time value."""
+    return _query("subgroup_size", "gpu.subgroup_size", 1)
+
+
+def subgroup_id() -> Any:
+    """This thread's subgroup's number in its workgroup."""
+    return _query("subgroup_id", "gpu.subgroup_id", 0)
+
+
+def lane_id() -> Any:
+    """This thread's number in its subgroup."""
+    return _query("lane_id", "gpu.lane_id", 0)
+
+
+def _widened(value: Any) -> tuple[Value, Any]:
+    """The value at a type that every device's subgroups handle, and its own type."""
+    (value,) = unify(value, at_least=i32)
+    narrow = value.dtype.bits < 32 or value.dtype is index
+    return cast(value, f32 if value.dtype.is_float else i32) if narrow else value, value.dtype
+
+
+def _subgroup_reduce(name: str, value: Any, kinds: tuple[str, str, str]) -> Any:
+    if not _on_gpu(name, "arithmetic"):
+        return value
+    from iree.compiler.dialects import gpu
+
+    wide, dtype = _widened(value)
+    kind = ir.Attribute.parse(f"#gpu<all_reduce_op {kinds[0 if dtype.is_float else 1 if wide.dtype.is_signed else 2]}>")
+    return cast(Value([gpu.subgroup_reduce(part, kind) for part in wide.parts], wide.dtype, wide.width), dtype)
+
+
+def subgroup_sum(value: Any) -> Any:
+    """The sum over the subgroup's threads, in each of them."""
+    return _subgroup_reduce("subgroup_sum", value, ("add", "add", "add"))
+
+
+def subgroup_max(value: Any) -> Any:
+    """The largest value among the subgroup's threads. NaNs are passed over."""
+    return _subgroup_reduce("subgroup_max", value, ("maxnumf", "maxsi", "maxui"))
+
+
+def subgroup_min(value: Any) -> Any:
+    """The smallest value among the subgroup's threads. NaNs are passed over."""
+    return _subgroup_reduce("subgroup_min", value, ("minnumf", "minsi", "minui"))
+
+
+def shuffle(value: Any, lane: Any) -> Any:
+    """The value as the subgroup's thread of that `lane_id` has it."""
+    if not _on_gpu("shuffle", "shuffle"):
+        return value
+    from iree.compiler.dialects import gpu
+
+    wide, dtype = _widened(value)
+    source, width = cast(lane, i32).scalar, cast(subgroup_size(), i32).scalar
+    parts = [gpu.ShuffleOp(part, source, width, "idx").shuffleResult for part in wide.parts]
+    return cast(Value(parts, wide.dtype, wide.width), dtype)

@@ -1,0 +1,101 @@
+"""Elementwise functions. On Python numbers they give Python numbers."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from iree_graft._types import DType, f32, i32, index
+from iree_graft.language._context import Mistake
+from iree_graft.language._operators import select
+from iree_graft.language._values import Value, cast, emit, in_lanes, is_natural, unify
+
+
+def _is_static(*operands: Any) -> bool:
+    return not any(isinstance(operand, Value) for operand in operands)
+
+
+def _float_function(name: str, on_numbers: Callable[[float], Any]) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        if _is_static(x):
+            return on_numbers(x)
+        (x,) = unify(x, at_least=f32)
+        # IREE's approximations are written for f32.
+        return cast(emit(f"math.{name}", [cast(x, f32) if x.dtype.bits < 32 else x]), x.dtype)
+
+    function.__name__ = name
+    return function
+
+
+exp = _float_function("exp", math.exp)
+exp2 = _float_function("exp2", math.exp2)
+expm1 = _float_function("expm1", math.expm1)
+log = _float_function("log", math.log)
+log2 = _float_function("log2", math.log2)
+log1p = _float_function("log1p", math.log1p)
+sqrt = _float_function("sqrt", math.sqrt)
+rsqrt = _float_function("rsqrt", lambda x: 1 / math.sqrt(x))
+sin = _float_function("sin", math.sin)
+cos = _float_function("cos", math.cos)
+atan = _float_function("atan", math.atan)
+tanh = _float_function("tanh", math.tanh)
+erf = _float_function("erf", math.erf)
+floor = _float_function("floor", math.floor)
+ceil = _float_function("ceil", math.ceil)
+rint = _float_function("roundeven", round)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a` where the condition holds, else `b`, lane by lane. Both are computed."""
+    return (a if condition else b) if _is_static(condition) else select(condition, a, b)
+
+
+def isnan(x: Any) -> Any:
+    return x != x
+
+
+def isinf(x: Any) -> Any:
+    return abs(x) == math.inf
+
+
+def isfinite(x: Any) -> Any:
+    return abs(x) < math.inf
+
+
+def _extreme(stem: str, a: Any, b: Any) -> Any:
+    if _is_static(a, b):
+        return math.nan if isnan(a) or isnan(b) else (min if stem == "min" else max)(a, b)
+    x, y = unify(a, b)
+    result = emit(f"arith.{stem}{'imumf' if x.dtype.is_float else 'si' if x.dtype.is_signed else 'ui'}", [x, y])
+    result.natural = x.dtype is index and (all if stem == "min" else any)(map(is_natural, (a, b)))
+    return result
+
+
+def minimum(a: Any, *others: Any) -> Any:
+    """The smallest, or NaN if any is NaN."""
+    return functools.reduce(functools.partial(_extreme, "min"), others, a)
+
+
+def maximum(a: Any, *others: Any) -> Any:
+    """The largest, or NaN if any is NaN."""
+    return functools.reduce(functools.partial(_extreme, "max"), others, a)
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the target has one."""
+    if _is_static(a, b, c):
+        return a * b + c
+    x, y, z = unify(a, b, c, at_least=i32)
+    if not x.dtype.is_float or x.dtype.bits < 32:
+        return x * y + z
+    if x.width is not None and not in_lanes():
+        return emit("vector.fma", [x, y, z])
+    # math.fma would call into libm on a CPU without the instruction.
+    return emit("math.fma", [x, y, z]) if in_lanes() else x * y + z
+
+
+def bitcast(x: Value, dtype: DType) -> Value:
+    """The same bits, as another type of the same size."""
+    if not isinstance(x, Value) or x.dtype.bits != dtype.bits or index in (x.dtype, dtype):
+        raise Mistake(f"cannot take the bits of {x} as {dtype}")
+    return Value(x.parts, dtype, x.width) if x.dtype.mlir == dtype.mlir else emit("arith.bitcast", [x], dtype)
