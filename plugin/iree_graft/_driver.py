@@ -176,10 +176,4 @@ class _Offsets:
                 _offsets.protect(scope.module)
             if phase == _offsets.PHASE:
                 progress.advance(phase)
-                scope.report.notes += _offsets.finalize(
-                    scope.module, flatten_all=plan.flatten_all, run_pipeline=self._run_pipeline
-                )
-
-    def _run_pipeline(self, text: str) -> None:
-        if not self._invocation.run_pipeline(text):
-            raise Failed
+                scope.report.notes += _offsets.finalize(scope.module, flatten_all=plan.flatten_all)

@@ -5,11 +5,14 @@ Most modules need none of them, so they are imported only on demand.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from iree.compiler import ir
 
 from graft_transforms import codegen
+from iree_graft._locations import describe
+from iree_graft.errors import CompileError
 
 # The phase after which `finalize` runs: buffers are packed, and no code is generated yet.
 PHASE = "executable-configurations"
@@ -22,19 +25,32 @@ def protect(module: ir.Operation) -> None:
     for executable in _executables(module):
         from graft_transforms.protect_offsets import protect_offsets
 
-        codegen.verify(executable)
-        protect_offsets(executable)
+        with _as_compile_error():
+            codegen.verify(executable)
+            protect_offsets(executable)
 
 
-def finalize(module: ir.Operation, *, flatten_all: bool, run_pipeline: Callable[[str], None]) -> list[str]:
+def finalize(module: ir.Operation, *, flatten_all: bool) -> list[str]:
     """Resolves and flattens the executables that hold the codegen op, or all. Returns why buffers stayed whole."""
     reasons = []
     for executable in _executables(module):
         if flatten_all or codegen.find_ops(executable):
             from graft_transforms.executables import finalize_executable
 
-            reasons += [str(refusal) for refusal in finalize_executable(executable)]
+            with _as_compile_error():
+                refusals = finalize_executable(executable)
+            reasons += [f"{describe(refusal.location)}: {refusal.message}" for refusal in refusals]
     return reasons
+
+
+@contextmanager
+def _as_compile_error() -> Iterator[None]:
+    try:
+        yield
+    except codegen.TransformError as error:
+        raise CompileError(f"{describe(error.location)}: {error.message}") from None
+    except ir.MLIRError as error:  # from one of IREE's passes
+        raise CompileError(str(error)) from None
 
 
 def _executables(module: ir.Operation) -> Iterator[ir.Operation]:

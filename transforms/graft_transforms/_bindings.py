@@ -47,8 +47,7 @@ class Binding:
         self.layout: Layout = replace(layout, offset=offset or ZERO, origin=offset or ZERO)
 
     def flat_buffer(self, element: ir.Type) -> ir.Value:
-        """The size is dynamic even when it is known: IREE's SPIR-V backend regroups a static buffer
-        into vectors, and takes it for granted that each access is aligned to them."""
+        """The size is dynamic even when it is known, so that the SPIR-V backend does not regroup the elements."""
         op = self._op
         with ir.InsertionPoint(op), op.location:
             type_ = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element, None, op.result.type.memory_space)

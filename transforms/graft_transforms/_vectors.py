@@ -14,7 +14,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, vector
 
 from graft_transforms._accesses import Access, CannotFlattenError, Step, is_vector, plan_indexed, rebuild
-from graft_transforms._index import ONE, Index
+from graft_transforms._index import ONE, Index, constant_index
 
 LOADS_AND_STORES = ("vector.load", "vector.store", "vector.maskedload", "vector.maskedstore")
 TRANSFERS = ("vector.transfer_read", "vector.transfer_write")
@@ -171,20 +171,37 @@ def _plan_transfer_of_vectors(access: Access, sources: list[int | None]) -> Step
 
 def _row_mask(tile: _Tile, given: ir.Value | None, indices: list[Index], unchecked: list[int]) -> ir.Value | None:
     """The lanes of a row that the op's mask allows and that lie inside the view."""
-    access = tile.access
-    mask, type_ = given, tile.row_type(ir.IntegerType.get_signless(1))
-    for dim in unchecked:
-        room = access.layout.sizes[dim] - indices[dim]
-        along_row = tile.has_rows and dim == tile.dims[-1]
-        if room.constant is not None and not tile.scalable and room.constant >= (tile.shape[-1] if along_row else 1):
+    count = _lanes_inside(tile, indices, unchecked)
+    if count is None:
+        return given
+    type_ = tile.row_type(ir.IntegerType.get_signless(1))
+    if given is None or tile.scalable:
+        inside = vector.create_mask(type_, [count])
+        return inside if given is None else arith.andi(given, inside)
+    # Lane by lane, because the SPIR-V backend accepts a `create_mask` only where single lanes are taken from it.
+    lanes = [
+        arith.andi(vector.extract(given, [], [lane]), arith.cmpi(arith.CmpIPredicate.slt, constant_index(lane), count))
+        for lane in range(type_.shape[0])
+    ]
+    return vector.from_elements(type_, lanes)
+
+
+def _lanes_inside(tile: _Tile, indices: list[Index], unchecked: list[int]) -> ir.Value | None:
+    """How many of a row's lanes lie inside the view; None if all are known to."""
+    value = tile.access.arithmetic.value
+    width = tile.shape[-1] if tile.has_rows else 1
+    count = None
+    for dim in reversed(unchecked):  # the row's own dimension comes first
+        room = tile.access.layout.sizes[dim] - indices[dim]
+        is_along_row = tile.has_rows and dim == tile.dims[-1]
+        if room.constant is not None and not tile.scalable and room.constant >= (width if is_along_row else 1):
             continue
-        if along_row:
-            inside = vector.create_mask(type_, [access.arithmetic.value(room)])
+        if is_along_row:
+            count = value(room)
         else:
-            index, size = map(access.arithmetic.value, (indices[dim], access.layout.sizes[dim]))
-            inside = vector.broadcast(type_, arith.cmpi(arith.CmpIPredicate.slt, index, size))
-        mask = inside if mask is None else arith.andi(mask, inside)
-    return mask
+            has_room = arith.cmpi(arith.CmpIPredicate.sgt, value(room), constant_index(0))
+            count = arith.select(has_room, constant_index(width) if count is None else count, constant_index(0))
+    return count
 
 
 def _dim_position(expr: ir.AffineExpr) -> int | None:

@@ -13,7 +13,7 @@ A buffer is flattened with all its views and users, or not at all.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from iree.compiler import ir
@@ -24,7 +24,7 @@ from graft_transforms._accesses import Access, CannotFlattenError, Step, dynamic
 from graft_transforms._bindings import Binding
 from graft_transforms._cleanup import Replacements, sweep
 from graft_transforms._globals import flatten_global
-from graft_transforms._index import ZERO, Arithmetic
+from graft_transforms._index import ZERO, Arithmetic, Index
 from graft_transforms._layout import Layout, Layouts, base_buffer, declared_layout, in_memory_space
 from graft_transforms._views import BUFFERS, GET_GLOBAL, HAL_BINDING, METADATA, STREAM_BINDING, all_ops, is_view
 from graft_transforms.codegen import is_strided
@@ -143,6 +143,8 @@ class _Buffer:
         if type_.rank != 1 or type_.get_strides_and_offset() != ([1], 0) or self._layout.offset != ZERO:
             return False
         users = [use.owner for use in self.value.uses]
+        if type_.has_static_shape and type_.shape[0] % 2 == 0 and self._would_be_regrouped(users):
+            return False
         return not self._widens_i1 and not any(map(is_view, users))
 
     def plan(self) -> None:
@@ -187,6 +189,8 @@ class _Buffer:
         if self._binding is not None:
             return self._binding.flat_buffer(element)
         op, count = self._op, self._layout.offset + self._layout.extent
+        if count.constant is not None and self._would_be_regrouped(access.op for access, _ in self._steps):
+            count = Index.of(count.constant | 1)
         type_, sizes = flat_type(count, element, self.value.type.memory_space), dynamic_part(count, self._arithmetic)
         if op.operation.name == GET_GLOBAL:
             return memref.get_global(type_, op.attributes["name"])
@@ -197,3 +201,9 @@ class _Buffer:
             if name != "operandSegmentSizes":
                 flat.attributes[name] = attribute
         return flat.result
+
+    def _would_be_regrouped(self, users: Iterable[ir.OpView]) -> bool:
+        """IREE's SPIR-V backend regroups a binding or workgroup memory of an even, static size into vectors
+        if transfers use it, and rounds their indices down. Ours need not be aligned."""
+        is_eligible = self._binding is not None or "workgroup" in str(self.value.type.memory_space).lower()
+        return is_eligible and any(user.operation.name in _vectors.TRANSFERS for user in users)
