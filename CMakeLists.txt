@@ -5,3 +5,14 @@ add_library(iree_graft_loader MODULE plugin/loader/loader.c)
 target_compile_options(iree_graft_loader PRIVATE -Wall -Wextra)
 target_link_libraries(iree_graft_loader PRIVATE ${CMAKE_DL_LIBS})
 install(TARGETS iree_graft_loader LIBRARY DESTINATION iree_graft)
+
+# `cmake --build <dir> --target check` runs the lit suite, with the environment that `make install` creates.
+find_program(GRAFT_LIT lit HINTS "${PROJECT_SOURCE_DIR}/.venv/bin" DOC "The lit of an environment with iree-graft in it")
+if(GRAFT_LIT)
+  add_custom_target(check COMMAND "${GRAFT_LIT}" -sv "${PROJECT_SOURCE_DIR}/lit_tests" USES_TERMINAL VERBATIM)
+else()
+  add_custom_target(check
+    COMMAND "${CMAKE_COMMAND}" -E echo "lit was not found: run `make install` and configure again, or set GRAFT_LIT"
+    COMMAND "${CMAKE_COMMAND}" -E false
+    VERBATIM)
+endif()
