@@ -1,0 +1,5 @@
+"""The built-in rule pack, `fast`. It uses only the public names of `iree_graft`."""
+
+from graft_patterns.linear import linear
+
+FAST = (linear,)

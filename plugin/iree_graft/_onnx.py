@@ -17,6 +17,7 @@ def import_onnx(model: Any, context: ir.Context) -> ir.Module:
         from iree.compiler.extras import onnx_importer
     except ModuleNotFoundError:
         raise UsageError("reading ONNX needs the 'onnx' package, which is in iree-graft's 'onnx' extra") from None
+    context.load_all_available_dialects()  # or the importer makes unregistered ops
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else "the ONNX model"
     try:
         proto = onnx.load(model) if isinstance(model, str | os.PathLike) else model

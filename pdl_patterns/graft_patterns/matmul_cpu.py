@@ -1,0 +1,105 @@
+"""The matmul kernel for CPUs: a tile of the result stays in vector registers while a panel streams past."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import iree_graft as gr
+import iree_graft.language as gl
+from iree_graft import Out, Tensor, f32
+
+T = TypeVar("T", bound=Any)
+U = TypeVar("U", bound=Any)
+R, N, K, P, W = gr.dims("*R N K P W")
+
+_BLOCK_ROWS = 192  # rows that share one pass over a panel, while both stay in the second-level cache
+_ENOUGH_WORKGROUPS = 32
+_PANEL_BYTES = 256 * 1024  # half of a small second-level cache
+_SUMS_IN_FLIGHT = 8  # two multiply-add units, each four cycles deep
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The register tile."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
+    """The tile that takes the fewest cycles, padding included. Sizes are negative where dynamic."""
+    lanes = target.lanes(f32)
+    spare = 2 if target.arch.startswith("x86") and "fma" not in target.features else 1  # for x's element, and a product
+
+    def cycles(tiling: Tiling) -> tuple[float, float]:
+        sums, loads = tiling.rows * tiling.vectors, tiling.rows + tiling.vectors
+        down = 1 / tiling.rows if rows < 0 else gl.cdiv(rows, tiling.rows)
+        across = 1 / tiling.width if columns < 0 else gl.cdiv(columns, tiling.width)
+        spills = down > 1 and depth * tiling.width * 4 > _PANEL_BYTES
+        return down * across * (max(sums, loads, _SUMS_IN_FLIGHT) + loads / 8 + spills * tiling.vectors / 2), tiling.width
+
+    tilings = [Tiling(r, v, lanes) for r in range(1, 9) for v in range(1, 9) if (r + 1) * v + spare <= target.vector_registers]
+    return min(tilings, key=cycles)
+
+
+@gr.kernel
+def matmul(x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]) -> None:
+    height, lanes = tiling.rows, tiling.lanes
+    tiles = gl.cdiv(R, height)
+    blocks = max(gl.cdiv(R, _BLOCK_ROWS), min(gl.cdiv(_ENOUGH_WORKGROUPS, max(P, 1)), tiles // 8), 1)
+    tiles_each = max(gl.cdiv(tiles, blocks), 1)
+    # The tiles of a workgroup take turns to prefetch the next panel, which is seldom in any cache.
+    stride = gl.cdiv(W, tiles_each)
+    # A lone tile waits for memory instead, which serves two streams faster than one.
+    streams = 2 if isinstance(tiles, int) and tiles == 1 else 1
+    result = gl.scratch(f32, height, W)
+    for block, panel in gl.grid(gl.cdiv(tiles, tiles_each), P):
+        for tile in range(min(tiles_each, tiles - block * tiles_each)):
+            top = (block * tiles_each + tile) * height
+            # Past the last row we compute the last row again, and drop it.
+            rows = [x[top + r if r == 0 or _divides(height, R) else min(top + r, R - 1)] for r in range(height)]
+            sums = [[gl.full(lanes, 0.0) for _ in range(tiling.vectors)] for _ in rows]
+            for step in range(K // streams):  # unrolled further, LLVM would spill the sums
+                if streams == 1:
+                    gl.prefetch(panels[panel + 1, 0, (tile * K + step) * stride :], level=2)
+                for k in [step + stream * (K // streams) for stream in range(streams)]:
+                    sums = _accumulate(sums, rows, panels[panel, k], k)
+            for k in range(K - K % streams, K):
+                sums = _accumulate(sums, rows, panels[panel, k], k)
+            # Through memory, so that the epilogue is a loop: its code can be long.
+            for r, line in enumerate(sums):
+                for v, total in enumerate(line):
+                    gl.store(result[r, v * lanes :], total)
+            _finish(result, epilogue, y, top, panel * W, lanes)
+
+
+def _divides(step: int, size: Any) -> bool:
+    return isinstance(size, int) and size % step == 0
+
+
+def _accumulate(sums: Any, rows: Any, weights: Any, k: Any) -> Any:
+    lanes = sums[0][0].width
+    vectors = [f32(gl.load(weights[v * lanes :], lanes)) for v in range(len(sums[0]))]
+    updated = []
+    for row, line in zip(rows, sums, strict=True):
+        element = gl.full(lanes, f32(row[k]))
+        updated.append([gl.fma(element, weight, total) for weight, total in zip(vectors, line, strict=True)])
+    return updated
+
+
+def _finish(result: Any, epilogue: gr.Epilogue, y: Any, top: Any, left: Any, lanes: int) -> None:
+    def put(r: Any, j: Any, masked: bool) -> None:
+        value = epilogue(gl.load(result[r, j:], lanes), top + r, left + j, masked=masked)
+        gl.store(y[top + r, left + j :], value, masked=masked)
+
+    for r in range(min(len(result), R - top)):
+        if N % W == 0 or left + W <= N:
+            for j in gl.unroll(0, W, lanes):
+                put(r, j, False)
+        else:
+            for j in range(0, N - left, lanes):
+                put(r, j, True)
