@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from iree_graft._constants import precompute as precompute
     from iree_graft._devices import devices as devices
     from iree_graft._dims import dims as dims
-    from iree_graft._dispatch import shape_of as shape_of
+    from iree_graft._operands import shape_of as shape_of
     from iree_graft._elementwise import origin as origin
     from iree_graft._epilogue import Epilogue as Epilogue
     from iree_graft._kernel import Kernel as Kernel
@@ -62,7 +62,7 @@ _HOMES = {
     "_constants": "constant constant_value is_constant precompute",
     "_devices": "devices",
     "_dims": "dims",
-    "_dispatch": "shape_of",
+    "_operands": "shape_of",
     "_elementwise": "origin",
     "_epilogue": "Epilogue",
     "_kernel": "Kernel kernel",

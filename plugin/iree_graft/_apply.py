@@ -13,7 +13,7 @@ from iree_graft._report import Miss, RuleReport
 from iree_graft._rewriter import Rewriter
 from iree_graft._rules import Pass, Pipeline, Rule, Step
 from iree_graft._scope import NoMatch, Scope
-from iree_graft._transaction import Driver, Misuse, NoDriver, Transaction, verify
+from iree_graft._transaction import Driver, Misuse, NoDriver, Transaction, is_known, require_known, verify
 from iree_graft.errors import GraftError, KernelError, RuleError
 
 # More rewrites than these allow are taken for a loop.
@@ -65,8 +65,7 @@ def _print(module: ir.Operation, when: str, step: Step, names: frozenset[str]) -
 
 def _check_names(step: Step, names: Sequence[str]) -> None:
     for name in names:
-        # The codegen dialect exists only in Python.
-        if not ir.Context.current.is_registered_operation(name) and not name.startswith("codegen."):
+        if not is_known(name):
             raise RuleError(f"{step.defined_at}: '{step.name}' is for '{name}', and there is no such op")
 
 
@@ -125,7 +124,9 @@ def _run_pipeline(scope: Scope, step: Pipeline) -> None:
 
 def _run_pass(scope: Scope, step: Pass, entry: RuleReport) -> None:
     # We visit the anchors ourselves: MLIR aborts on a Python pass that is nested under another op.
-    anchors = [op for op in _walk.nested(scope.module) if op.name in step.anchors] if step.anchors else [scope.module]
+    before = _walk.nested(scope.module)
+    anchors = [op for op in before if op.name in step.anchors] if step.anchors else [scope.module]
+    names = {op.name for op in before}
     guard = _guards.PassGuard(scope.module)
     subject = _subject(scope.module.name, scope.module.location)
     try:
@@ -138,6 +139,9 @@ def _run_pass(scope: Scope, step: Pass, entry: RuleReport) -> None:
                         _require_none(step.function(op.opview))
         finally:
             guard.finish()
+        for op in _walk.nested(scope.module):
+            if op.name not in names:
+                require_known(op)
         verify(scope.module, "it left invalid IR")
     except BaseException as error:
         raise _failure(step, error, subject)  # noqa: B904 (it has chosen its cause)
@@ -162,7 +166,7 @@ class _Rewriting:
         self._error: BaseException | None = None
         self._first: Transaction | None = None
         self._count = 0
-        self._last_subject = ""
+        self._last: tuple[str, ir.Location] | None = None
 
     def run(self) -> None:
         module, newest = self._scope.module, self._rules[-1]
@@ -179,11 +183,11 @@ class _Rewriting:
             rewrite.apply_patterns_and_fold_greedily(module, self._patterns(self._rules, self._rewrite), config)
         if self._error is not None:
             raise self._error
-        if self._first is not None:
+        if self._last is not None:  # a rule can reach, and spoil, any op
             try:
-                verify(module, "the module is invalid after its last match")
+                verify(module, "the module is invalid, and this was the last op that the rule saw")
             except Misuse as error:
-                raise _failure(newest.rule, error, self._last_subject) from None
+                raise _failure(newest.rule, error, _subject(*self._last)) from None
 
     def _patterns(self, rules: Sequence[_Applied], act: Callable[..., bool]) -> rewrite.FrozenRewritePatternSet:
         def callback(applied: _Applied, op: ir.OpView, driver: Driver) -> bool:
@@ -201,11 +205,11 @@ class _Rewriting:
         """Keep the first error for later, since nothing may unwind through MLIR's frames."""
         if self._error is not None:
             return False
-        name, location = root.name, root.location
+        self._last = (root.name, root.location)
         try:
             return action()
         except BaseException as error:
-            self._error = _failure(applied.rule, error, _subject(name, location))
+            self._error = _failure(applied.rule, error, _subject(*self._last))
             return False
 
     def _probe(self, applied: _Applied, root: ir.Operation, driver: Driver) -> bool:
@@ -241,7 +245,6 @@ class _Rewriting:
     def _commit(self, applied: _Applied, transaction: Transaction, driver: Driver) -> bool:
         root = transaction.root
         location = _locations.describe(root.location)
-        self._last_subject = _subject(root.name, root.location)
         self._count += 1
         if self._count > FREE_REWRITES and self._count > self._limit:
             transaction.abandon()
@@ -254,7 +257,7 @@ class _Rewriting:
 
     @functools.cached_property
     def _limit(self) -> int:
-        return FREE_REWRITES + REWRITES_PER_OP * sum(1 for _ in _walk.nested(self._scope.module))
+        return FREE_REWRITES + REWRITES_PER_OP * len(_walk.nested(self._scope.module))
 
     def _is_in_kernel(self, op: ir.Operation) -> bool:
         *_, top, _ = op, *_walk.ancestors(op)

@@ -8,7 +8,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import cf
 
 from iree_graft._dims import Dim, Size, dims_in, evaluate
-from iree_graft._dispatch import Buffer, Extent, shape_of
+from iree_graft._operands import Buffer, Extent, scalar_value, shape_of
 from iree_graft._signature import Signature, TensorSpec
 from iree_graft._types import DType, dtype_of, index
 from iree_graft.errors import SignatureError
@@ -112,7 +112,7 @@ class Binding:
 
     def _scalar(self, name: str, wanted: DType | TypeVar, scalar: Any) -> Value:
         if isinstance(scalar, ir.Value) and not isinstance(scalar.type, ir.ShapedType):
-            return Value((scalar,), self._element(name, wanted, scalar.type))
+            return scalar_value(scalar, self._element(name, wanted, scalar.type))
         dtype = self._dtype(wanted)
         if not isinstance(scalar, int | float | Value) or (isinstance(scalar, float) and not dtype.is_float):
             raise self._error(f"'{name}' is {getattr(scalar, 'type', repr(scalar))}, not a scalar {dtype}")

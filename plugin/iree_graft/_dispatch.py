@@ -9,32 +9,20 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, tensor, util
+from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, util
 
 from graft_transforms.codegen import ExtractStridedMetadataOp
-from iree_graft import _scope, _walk
+from iree_graft import _scope
 from iree_graft._constants import is_run_time
+from iree_graft._operands import Buffer, Extent, Operand, dynamic_sizes, static_sizes
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
-from iree_graft._types import DType, i8, index
-from iree_graft.errors import KernelError
+from iree_graft._types import DType, index
+from iree_graft.language._narrow import storage_type
 from iree_graft.language._values import Value, cast
 
-Extent: TypeAlias = int | Value
-
-# Math that SPIR-V lacks, and narrow floats: IREE's own pipelines see to these, and we bypass them.
+# Expands the math that SPIR-V lacks, as the pipelines that IREE picks for its own dispatches do.
 _VULKAN_PASSES = "iree-codegen-math-transform,canonicalize,cse"
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """A tensor operand or result. The kernel sees its elements, in order, as an array of `shape`."""
-
-    dtype: DType
-    shape: tuple[Extent, ...]
-    tensor: ir.Value | None = None  # None for a new result
-    written: bool = False  # with a tensor: the result is tied to it
-    result_shape: tuple[Extent, ...] = ()  # of a new result
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +31,7 @@ class BoundBuffer:
 
     memref: ir.Value
     dtype: DType
+    storage: DType
     shape: tuple[Extent, ...]
     writable: bool
 
@@ -57,27 +46,6 @@ class Launch:
 
 Argument: TypeAlias = Buffer | Value
 Body: TypeAlias = Callable[[list[BoundBuffer | Value]], Launch]
-
-
-def shape_of(value: ir.Value) -> tuple[Extent, ...]:
-    """A tensor's sizes: ints where static, else run-time values."""
-    return tuple(
-        size if size >= 0 else Value.size(tensor.dim(value, cast(axis, index).scalar))
-        for axis, size in enumerate(value.type.shape)
-    )
-
-
-def storage_type(dtype: DType) -> ir.Type:
-    """IREE stores a bool in a byte."""
-    return (i8 if dtype.kind == "bool" else dtype).mlir
-
-
-def _static(shape: Sequence[Extent]) -> list[int]:
-    return [size if isinstance(size, int) else ir.ShapedType.get_dynamic_size() for size in shape]
-
-
-def _dynamic(shape: Sequence[Extent]) -> list[ir.Value]:
-    return [size.scalar for size in shape if isinstance(size, Value)]
 
 
 def _describe(argument: Argument) -> str:
@@ -101,32 +69,26 @@ def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body:
     scope.on_commit(executable.count_call)
 
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
-    scalars = _scalars(arguments)
-    inputs = [buffer.tensor for buffer in buffers if buffer.tensor is not None]
-    input_shapes = [shape_of(value) for value in inputs]
-    types, result_dims, ties, position = [], [], [], 0
-    for buffer in buffers:
-        if buffer.written:
-            shape = buffer.result_shape if buffer.tensor is None else input_shapes[position]
-            types.append(ir.RankedTensorType.get(_static(shape), buffer.dtype.mlir))
-            result_dims += _dynamic(shape)
-            ties.append(ir.IntegerAttr.get(index.mlir, -1 if buffer.tensor is None else position))
-        position += buffer.tensor is not None
-
-    workload = executable.workload([scalar.scalar for scalar in scalars])
-    if not any(is_run_time(scope, value) for value in inputs):
+    scalars = [scalar.scalar for scalar in _scalars(arguments)]
+    workload = executable.workload(scalars)
+    if not any(is_run_time(scope, buffer.tensor) for buffer in buffers if buffer.tensor is not None):
         # IREE would compile and run the kernel at compile time, on the host and without our transforms.
         workload[0] = util.OptimizationBarrierOp([index.mlir], workload[:1]).result
+
+    operands = [Operand(buffer, scope.find_target()) for buffer in buffers]
+    inputs = [operand for operand in operands if operand.tensor is not None]
+    outputs = [operand for operand in operands if operand.buffer.written]
+    ties = [inputs.index(operand) if operand in inputs else -1 for operand in outputs]
     call = flow.DispatchOp(
-        types,
+        [operand.type for operand in outputs],
         workload,
-        ir.ArrayAttr.get([ir.SymbolRefAttr.get([executable.symbol, executable.export])]),
-        inputs + [scalar.scalar for scalar in scalars],
-        [size for shape in input_shapes for size in _dynamic(shape)],
-        result_dims,
-        tied_operands=ir.ArrayAttr.get(ties),
+        ir.ArrayAttr.get([ir.SymbolRefAttr.get([executable.symbol, executable.symbol])]),
+        [operand.tensor for operand in inputs] + scalars,
+        [size for operand in inputs for size in operand.dims],
+        [size for operand in outputs for size in operand.dims],
+        tied_operands=ir.ArrayAttr.get([ir.IntegerAttr.get(index.mlir, tie) for tie in ties]),
     )
-    return list(call.results)
+    return [operand.restore(result) for operand, result in zip(outputs, call.results, strict=True)]
 
 
 def _scalars(arguments: Sequence[Argument]) -> list[Value]:
@@ -139,11 +101,10 @@ class _Executable:
     def __init__(self, scope: Scope, name: str, signature: str, arguments: Sequence[Argument], body: Body) -> None:
         self._scope = scope
         self.symbol = scope.fresh_symbol("graft_" + re.sub(r"\W", "_", name, flags=re.ASCII))
-        self.export = self.symbol
         self._entry = KernelReport(name, self.symbol, signature.replace("[]", ""))
         self._op = stream.ExecutableOp(self.symbol, sym_visibility="private", ip=False)
         with ir.InsertionPoint(self._op.body.blocks.append()):
-            export = stream.ExecutableExportOp(self.export, self.export, sym_visibility="public")
+            export = stream.ExecutableExportOp(self.symbol, self.symbol, sym_visibility="public")
             inner = ir.Operation.create("builtin.module", regions=1)
             stream.ExecutableEndOp()
         # The caller computes the workgroup counts, and passes them as the workload.
@@ -158,8 +119,8 @@ class _Executable:
         inputs = sum(buffer.tensor is not None for buffer in buffers)
         scalars = _scalars(arguments)
         binding = ir.Type.parse("!stream.binding")
-        types = [binding] * inputs + [scalar.dtype.mlir for scalar in scalars] + [binding] * (len(buffers) - inputs)
-        function = func.FuncOp(self.export, (types, []))
+        types = [binding] * inputs + [scalar.scalar.type for scalar in scalars] + [binding] * (len(buffers) - inputs)
+        function = func.FuncOp(self.symbol, (types, []))
         block = function.add_entry_block()
         parameters = list(block.arguments)
         own_scalars = parameters[inputs : inputs + len(scalars)]
@@ -171,8 +132,9 @@ class _Executable:
                     bound.append(Value((next(next_scalar),), argument.dtype))
                     continue
                 shape = tuple(size if isinstance(size, int) else Value.size(next(next_scalar)) for size in argument.shape)
-                view = _view(next(next_output if argument.tensor is None else next_input), argument.dtype, shape)
-                bound.append(BoundBuffer(view, argument.dtype, shape, argument.written))
+                storage = storage_type(argument.dtype, self._scope.find_target())
+                view = _view(next(next_output if argument.tensor is None else next_input), storage, shape)
+                bound.append(BoundBuffer(view, argument.dtype, storage, shape, argument.written))
             launch = body(bound)
             counts = [cast(count, index).scalar for count in launch.workgroups]
             func.ReturnOp([])
@@ -207,9 +169,7 @@ class _Executable:
 def _copy(value: ir.Value, copies: dict[ir.Value, ir.Value]) -> ir.Value:
     """Compute `value` again at the insertion point, from the values in `copies`."""
     if value not in copies:
-        op = _walk.producer(value)
-        if op is None or not op.name.startswith(("arith.", "math.")):
-            raise KernelError("the size of a grid may depend on sizes and scalar arguments only")
+        op = value.owner.operation
         operands = [_copy(operand, copies) for operand in op.operands]
         attributes = {name: op.attributes[name] for name in op.attributes}
         copies[value] = ir.Operation.create(op.name, [value.type], operands, attributes).result
@@ -219,12 +179,12 @@ def _copy(value: ir.Value, copies: dict[ir.Value, ir.Value]) -> ir.Value:
 def _view(binding: ir.Value, dtype: DType, shape: tuple[Extent, ...]) -> ir.Value:
     """The binding as a memref. Its offset comes through our op: IREE decides it only after packing buffers."""
     unknown = ir.ShapedType.get_dynamic_stride_or_offset()
-    sizes, strides = _static(shape), [1] * len(shape)
+    sizes, strides = static_sizes(shape), [1] * len(shape)
     for axis in reversed(range(1, len(shape))):
         known = unknown not in (strides[axis], sizes[axis])
         strides[axis - 1] = strides[axis] * max(1, sizes[axis]) if known else unknown
-    type_ = ir.MemRefType.get(sizes, storage_type(dtype), ir.StridedLayoutAttr.get(unknown, strides))
-    subspan = stream.binding_subspan(type_, binding, cast(0, index).scalar, _dynamic(shape))
+    type_ = ir.MemRefType.get(sizes, dtype.mlir, ir.StridedLayoutAttr.get(unknown, strides))
+    subspan = stream.binding_subspan(type_, binding, cast(0, index).scalar, dynamic_sizes(shape))
     metadata = ExtractStridedMetadataOp(subspan)
     return memref.ReinterpretCastOp(
         type_,

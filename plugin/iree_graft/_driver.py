@@ -4,7 +4,7 @@ import functools
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from iree.compiler import ir
@@ -16,7 +16,7 @@ from iree_graft._loading import suggest
 from iree_graft._report import Report
 from iree_graft._rules import Step
 from iree_graft._scope import NoMatch, Scope
-from iree_graft._target import Target, find_target, has_hal_phases
+from iree_graft._target import Target, converted_at_input, find_target, has_hal_phases
 from iree_graft.errors import RuleError, UsageError
 
 # Left on a module that stops where steps have run, so that resuming does not run them again.
@@ -70,9 +70,12 @@ def make_scope(invocation: Invocation, report: Report) -> Scope:
     def target() -> Target:
         if isinstance(found := lookup(), str):
             raise NoMatch(found)
+        if scope.phase == "start":
+            return replace(found, absent={**found.absent, **converted_at_input(session)})
         return found
 
-    return Scope(module, target, report)
+    scope = Scope(module, target, report)
+    return scope
 
 
 def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[str, str] | None = None) -> None:

@@ -4,26 +4,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._constants import constant_value
-from iree_graft._types import DType, dtype_of
+from iree_graft._types import DTYPES, DType, dtype_of
 
-_DIALECTS = ("arith.", "math.")
-# Not elementwise, or apt to trap or call a library in a lane that a kernel computes only to discard.
-_EXCLUDED = ("arith.constant", "arith.bitcast", "arith.scaling_", "arith.divsi", "arith.divui", "arith.rem", "arith.ceildiv", "arith.floordiv", "math.ipowi")
+# The ops that a kernel can repeat. Integer division is not among them: it could trap in a lane that is discarded.
+_CASTS = {f"arith.{name}" for name in "extf truncf sitofp uitofp fptosi fptoui extsi extui trunci".split()}
+_OPS = {
+    *(f"arith.{name}" for name in "addf subf mulf divf negf maximumf minimumf maxnumf minnumf cmpf select".split()),
+    *(f"arith.{name}" for name in "addi subi muli andi ori xori maxsi minsi maxui minui cmpi".split()),
+    *(f"math.{name}" for name in "absf ceil floor round roundeven sqrt rsqrt exp exp2 expm1 log log2 log1p".split()),
+    *(f"math.{name}" for name in "sin cos atan tanh erf powf".split()),
+}
 
 
 @dataclass(frozen=True)
 class Step:
-    """One scalar op. `detail` is its attributes; or a constant's bytes, or an input's number."""
+    """One scalar op. `detail` is its attributes; or a constant's value, an exponent, or an input's number."""
 
     name: str
     operands: tuple[int, ...]
     dtype: DType
     detail: Any
+
+    @classmethod
+    def constant(cls, value: Any, dtype: DType) -> "Step":
+        return cls("constant", (), dtype, float(value).hex() if dtype.is_float else int(value))  # -0.0 is not 0.0
 
     def renumbered(self, positions: Sequence[int]) -> "Step":
         return replace(self, operands=tuple(positions[operand] for operand in self.operands))
@@ -33,11 +41,25 @@ class Step:
         from iree_graft.language._values import cast, emit, widen
 
         if self.name == "constant":
-            return cast(np.frombuffer(self.detail, self.dtype.numpy).astype(float if self.dtype.is_float else int)[0].item(), self.dtype)
+            return cast(float.fromhex(self.detail) if self.dtype.is_float else self.detail, self.dtype)
         if self.name == "power":
             return operands[0] ** self.detail
+        if self.name in _CASTS:
+            return self._cast(operands[0])
         width = next((operand.width for operand in operands if operand.width), None)
         return emit(self.name, [widen(operand, width) for operand in operands], self.dtype, dict(self.detail))
+
+    def _cast(self, value: Any) -> Any:
+        """IR integers have no sign: the op's name says how to read them."""
+        from iree_graft.language._values import cast
+
+        if self.name in ("arith.uitofp", "arith.extui") and value.dtype.kind == "int":
+            value = cast(value, DTYPES[f"u{value.dtype.bits}"])
+        elif self.name in ("arith.sitofp", "arith.extsi") and value.dtype.kind == "bool":
+            value = -value
+        elif self.name in ("arith.fptoui", "arith.fptosi"):
+            value = cast(value, DTYPES[f"{'u' if self.name.endswith('ui') else 'i'}{max(32, self.dtype.bits)}"])
+        return cast(value & 1 if self.dtype.kind == "bool" else value, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -112,7 +134,7 @@ def read_elementwise(op: ir.Operation) -> Elementwise | None:
     result, identity = op.results[0], tuple(range(op.results[0].type.rank))
     if dtype_of(result.type) is None or result.type.encoding is not None:
         return None
-    if op.name.startswith(_DIALECTS):
+    if op.name.startswith(("arith.", "math.")):
         inputs = [(value, identity if isinstance(value.type, ir.ShapedType) else ()) for value in op.operands]
         step = _step(op, tuple(range(len(inputs))))
         return step and Elementwise(result, list(inputs), [step], len(inputs))
@@ -126,7 +148,7 @@ def read_elementwise(op: ir.Operation) -> Elementwise | None:
 # Named ops whose operands all have the result's shape. Their bodies say what they compute.
 _NAMED = {
     f"linalg.{name}"
-    for name in "add sub mul div max min powf select exp log abs ceil floor negf sqrt rsqrt square tanh erf reciprocal map".split()  # noqa: SIM905
+    for name in "add sub mul div max min powf select exp log abs ceil floor negf sqrt rsqrt square tanh erf reciprocal map".split()
 }
 
 
@@ -139,8 +161,6 @@ def _read_body(op: ir.Operation, inputs: list[tuple[ir.Value, tuple[int | None, 
     if any(argument in used for argument in arguments[len(inputs) :]):  # it reads the old output
         return None
     constants = {inner.result: inner for inner in body if inner.name == "arith.constant"}
-    if any(inner.name.startswith(_EXCLUDED[1:]) for inner in body):
-        return None
     captured = [value for value in used if (value not in made and value not in arguments) or value in constants]
     if any(isinstance(value.type, ir.ShapedType) for value in captured):
         return None
@@ -158,10 +178,14 @@ def _read_body(op: ir.Operation, inputs: list[tuple[ir.Value, tuple[int | None, 
 
 def _step(op: ir.Operation, operands: tuple[int, ...]) -> Step | None:
     dtype = dtype_of(op.results[0].type)
-    if dtype is None or not op.name.startswith(_DIALECTS) or op.name.startswith(_EXCLUDED):
+    if dtype is None or "roundingmode" in op.attributes or (dtype.name == "f64" and op.name.startswith("math.")):
         return None
-    if op.name == "math.fpowi":
-        exponent = constant_value(op.operands[1]) if _walk.producer(op.operands[1]) else None
-        small = exponent is not None and exponent.size == 1 and abs(exponent.item()) <= 64
-        return Step("power", operands[:1], dtype, exponent.item()) if small and exponent is not None else None
+    if op.name in ("arith.truncf", "math.fpowi"):  # torch's constants are f64 and i64, which a target may lack
+        known = constant_value(op.operands[len(op.operands) - 1])
+        if known is not None and known.size == 1 and op.name == "arith.truncf":
+            return Step.constant(known.item(), dtype)
+        if known is not None and known.size == 1 and abs(known.item()) <= 64:
+            return Step("power", operands[:1], dtype, known.item())
+    if op.name not in _OPS and op.name not in _CASTS:
+        return None
     return Step(op.name, operands, dtype, tuple((name, op.attributes[name]) for name in op.attributes))

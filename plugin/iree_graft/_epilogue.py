@@ -14,6 +14,7 @@ from iree_graft._types import DType, dtype_of
 
 if TYPE_CHECKING:
     from iree_graft._rewriter import Rewriter
+    from iree_graft._target import Target
 
 MAX_OPS = 32
 MAX_TENSORS = 6  # with a kernel's own, within the bindings that Vulkan devices offer
@@ -72,7 +73,7 @@ class Epilogue:
             for op in pending:
                 first = op if op.is_before_in_block(first) else first
             consumer = read_elementwise(first.operation)
-            if consumer is None or not chain._take(consumer):
+            if consumer is None or not chain._take(consumer) or not chain._fits(rw.target):
                 break
             taken.append(consumer)
             pending.remove(first)
@@ -88,6 +89,9 @@ class Epilogue:
         for value in earlier:
             rw.erase(value.owner)
         rw.replace(last.owner, result)
+
+    def _fits(self, target: "Target") -> bool:
+        return all(target.has(self._steps[at].dtype) for at in _needed(self._steps, self._positions[self.last]))
 
     def _add(self, addend: ir.Value) -> bool:
         position, dtype = self._input(addend, tuple(range(addend.type.rank))), dtype_of(addend.type)
@@ -127,7 +131,7 @@ class Epilogue:
         if dtype is None:
             return None
         if (known := constant_value(tensor)) is not None and known.size and (known.size == 1 or not any(known.strides)):
-            self._steps.append(Step("constant", (), dtype, known.flat[:1].tobytes()))
+            self._steps.append(Step.constant(known.flat[0], dtype))
             return len(self._steps) - 1
         leading = [axis for axis in varying if axis < len(static) - 1]
         rows = range(leading[0], leading[-1] + 1) if leading else range(0)
@@ -157,7 +161,7 @@ class Epilogue:
 
     def operands(self) -> list[Any]:
         """What the dispatch must pass for it."""
-        from iree_graft._dispatch import Buffer
+        from iree_graft._operands import Buffer, scalar_value
         from iree_graft.language._values import Value
 
         operands: list[Any] = []
@@ -165,7 +169,7 @@ class Epilogue:
             dtype: Any = dtype_of(item.tensor.type)
             shape = (math.prod(self._shape[axis] for axis in item.rows), self._shape[-1] if item.columns else 1)
             if not isinstance(item.tensor.type, ir.ShapedType):
-                operands.append(Value((item.tensor,), dtype))
+                operands.append(scalar_value(item.tensor, dtype))
             else:
                 operands += [Buffer(dtype, shape, item.tensor), *[inner] * isinstance(inner, Value)]
         return operands
@@ -180,6 +184,15 @@ class Epilogue:
 
     def __call__(self, value: Any, row: Any, column: Any, *, masked: bool = False) -> Any:
         raise TypeError("only the kernel that an epilogue is passed to can call it")
+
+
+def _needed(steps: Sequence[Step], result: int) -> list[int]:
+    """The positions of the steps that the result depends on, in order."""
+    needed = {result}
+    for position in reversed(range(len(steps))):
+        if position in needed:
+            needed.update(steps[position].operands)
+    return sorted(needed - {-1})
 
 
 def _is_zero(tensor: ir.Value) -> bool:
@@ -201,12 +214,13 @@ class BoundEpilogue:
         from iree_graft.language._values import cast, widen
 
         values: dict[int, Any] = {-1: cast(value, self._dtype)}
-        for position, step in enumerate(self._steps):
+        for position in _needed(self._steps, self._result):
+            step = self._steps[position]
             if step.name == "input":
-                values[position] = self._read(step.detail, row, column, value.width, masked)
+                values[position] = self._read(step.detail, row, column, values[-1].width, masked)
             else:
                 values[position] = step.build([values[operand] for operand in step.operands])
-        return widen(values[self._result], value.width)
+        return widen(values[self._result], values[-1].width)
 
     def _read(self, number: int, row: Any, column: Any, width: int | None, masked: bool) -> Any:
         from iree_graft.language._arrays import Array

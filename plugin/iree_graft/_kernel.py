@@ -26,8 +26,9 @@ class Kernel:
         target = scope.find_target()
         # Imported on the first match: a compile that rewrites nothing must not wait for the language.
         from iree_graft._binding import Binding, constant_key
-        from iree_graft._dispatch import Argument, Buffer, Launch, dispatch
+        from iree_graft._dispatch import Argument, Launch, dispatch
         from iree_graft._epilogue import Epilogue
+        from iree_graft._operands import Buffer
         from iree_graft.language._compiler import compile_body
         from iree_graft.language._values import Value
 

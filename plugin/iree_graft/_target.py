@@ -1,7 +1,8 @@
 """What kernels may ask of the machine that they are compiled for."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from iree.compiler import ir
@@ -26,6 +27,11 @@ class Target:
     max_threads: int  # in a workgroup
     workgroup_memory_bytes: int
     index_bits: int
+    absent: Mapping[str, str] = field(default_factory=dict, hash=False)  # element types, and why they cannot be used
+
+    def has(self, dtype: "DType") -> bool:
+        """Whether kernels can use the type. Those of 32 bits or fewer are emulated where the hardware lacks them."""
+        return dtype.name not in self.absent
 
     @property
     def is_gpu(self) -> bool:
@@ -51,6 +57,17 @@ def find_target(session: Session, module: ir.Operation) -> Target:
     return targets.pop()
 
 
+def converted_at_input(session: Session) -> dict[str, str]:
+    """The types that the input phase replaces. It would not do so in the buffers of a kernel that is already there."""
+    changes = ("demote-f64-to-f32", "demote-f32-to-f16", "demote-i64-to-i32", "promote-f16-to-f32", "promote-bf16-to-f32")
+    found = {
+        change.split("-")[1]: f"--iree-input-{change} would change this kernel; run its rule at the input phase"
+        for change in changes
+        if session.flag(f"iree-input-{change}") == "true"
+    }
+    return found | ({"u64": found["i64"]} if "i64" in found else {})
+
+
 def _executable_targets(session: Session, module: ir.Operation) -> list[tuple[str, str]]:
     """IREE assigns devices after rules have run, so let it do that now on a stand-in for the module."""
     with ir.Location.unknown():
@@ -72,20 +89,20 @@ def _executable_targets(session: Session, module: ir.Operation) -> list[tuple[st
 
 
 def _parse(backend: str, text: str) -> Target:
-    def field(name: str, default: str = "") -> str:
+    def entry(name: str, default: str = "") -> str:
         found = re.search(rf'\b{name} = (?:"([^"]*)"|\[?([\w|]+))', text)
         return (found[1] or found[2] or default) if found else default
 
     if backend == "llvm-cpu":
-        arch = field("target_triple").partition("-")[0]
-        features = frozenset(name[1:] for name in field("cpu_features").split(",") if name.startswith("+"))
+        arch = entry("target_triple").partition("-")[0]
+        features = frozenset(name[1:] for name in entry("cpu_features").split(",") if name.startswith("+"))
         registers = 16 if arch.startswith(("x86", "i686", "arm", "wasm")) and arch != "arm64" else 32
-        stack = int(field("max_stack_allocation_size", "32768"))
+        stack = int(entry("max_stack_allocation_size", "32768"))
         return Target(
             kind="cpu",
             arch=arch,
             features=features,
-            vector_bytes=int(field("native_vector_size", "16")),
+            vector_bytes=int(entry("native_vector_size", "16")),
             vector_registers=32 if "avx512f" in features else registers,
             scratch_bytes=stack,
             max_threads=1,
@@ -93,16 +110,21 @@ def _parse(backend: str, text: str) -> Target:
             index_bits=64 if "64" in arch else 32,
         )
     if backend == "vulkan-spirv":
-        features = frozenset("|".join(map(field, ("compute", "storage", "subgroup"))).split("|")) - {"", "none"}
+        features = frozenset("|".join(map(entry, ("compute", "storage", "subgroup"))).split("|")) - {"", "none"}
         return Target(
             kind="vulkan",
-            arch=field("arch"),
+            arch=entry("arch"),
             features=features,
             vector_bytes=16,
             vector_registers=32,
             scratch_bytes=32768,
-            max_threads=min(int(field("max_thread_count_per_workgroup")), int(field("max_workgroup_sizes"))),
-            workgroup_memory_bytes=int(field("max_workgroup_memory_bytes")),
+            max_threads=min(int(entry("max_thread_count_per_workgroup")), int(entry("max_workgroup_sizes"))),
+            workgroup_memory_bytes=int(entry("max_workgroup_memory_bytes")),
             index_bits=32,
+            absent={
+                name: f"the target '{entry('arch')}' has no {name}; choose another with --iree-vulkan-target"
+                for name, feature in (("i64", "int64"), ("u64", "int64"), ("f64", "fp64"))
+                if feature not in features
+            },
         )
     raise NoMatch(f"kernels run on llvm-cpu and vulkan-spirv, not on {backend}")

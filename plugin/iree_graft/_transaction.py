@@ -50,9 +50,21 @@ def verify(op: ir.Operation, what: str) -> None:
         raise Misuse(f"{what}: {causes or error}") from None
 
 
+def is_known(name: str) -> bool:
+    """The codegen dialect exists only in Python."""
+    return ir.Context.current.is_registered_operation(name) or name.startswith("codegen.")
+
+
+def require_known(op: ir.Operation) -> None:
+    """IREE's verifier lets a misspelled op through, and a later pass crashes on it."""
+    if not is_known(op.name):
+        raise Misuse(f"there is no op '{op.name}'")
+
+
 class Transaction:
     def __init__(self, root: ir.Operation) -> None:
         self.root = root
+        self._fingerprint = root.structural_hash()
         self.removed: dict[ir.Operation, list[ir.Value] | None] = {}  # op: its replacement, or None to erase it
         self.updates: list[tuple[ir.Operation, Any, Any, Any]] = []  # op, its operands or attributes, key, value
         self.actions: list[Callable[[], None]] = []
@@ -81,6 +93,8 @@ class Transaction:
 
     def abandon(self) -> None:
         """Drop the new ops."""
+        if not self.matched and self.root.structural_hash() != self._fingerprint and len(self.block.operations) == 0:
+            raise Misuse(f"the rule changed {_named(self.root)} without rw.replace, rw.erase or rw.update")
         if len(self.block.operations) == 0:
             return
         new = [op.operation for op in self.block]
@@ -162,6 +176,7 @@ class Transaction:
     def _check(self, new: list[ir.Operation]) -> None:
         changed = new + [update[0] for update in self.updates]
         for op in (op for top in new for op in _walk.nested(top)):
+            require_known(op)
             if any(not _walk.is_visible(value, op) for value in op.operands):
                 raise Misuse(f"the new '{op.name}' uses a value that is not defined before it")
         for op, _, key, value in self.updates:

@@ -34,7 +34,7 @@ def run_kernel(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], t
         main.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, [v.type for v in values]))
 
     try:
-        results = compile(b"module {}", rules=build, target=target, flags=flags)(*arrays)
+        results = compile(b"module {}", rules=build, target=target, flags=["--iree-input-demote-f64-to-f32=false", *flags])(*arrays)
     except (KernelError, RuleError) as error:  # the pass is ours, so leave it out of the message
         raise (error.__cause__ or error) from None
     outputs = [spec.element for spec in kernel.signature.tensors.values() if spec.role != "Tensor"]

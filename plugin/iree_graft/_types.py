@@ -36,6 +36,11 @@ class DType:
         return max(1, self.bits // 8)
 
     @property
+    def carrier(self) -> "DType":
+        """The type that holds this one in a kernel's registers. See `language._narrow`."""
+        return DTYPES["f32" if self.is_float else f"{self.name[0]}32"] if self.bits in (8, 16) else self
+
+    @property
     def mlir(self) -> ir.Type:
         if self.is_float:
             return {"f16": ir.F16Type, "bf16": ir.BF16Type, "f32": ir.F32Type, "f64": ir.F64Type}[self.name].get()

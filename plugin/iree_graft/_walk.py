@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from iree.compiler import ir
 
 
-def nested(op: ir.Operation) -> Iterator[ir.Operation]:
+def nested(op: ir.Operation) -> list[ir.Operation]:
     """The op, then everything inside it."""
-    yield op.operation
-    for region in op.regions:
-        for block in region:
-            for child in block:
-                yield from nested(child)
+    found = []
+
+    def visit(inner: ir.Operation) -> ir.WalkResult:
+        found.append(inner)
+        return ir.WalkResult.ADVANCE
+
+    op.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
 
 
 def ancestors(op: ir.Operation | None) -> Iterator[ir.Operation]:

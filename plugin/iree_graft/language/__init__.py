@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from iree_graft.language._loops import parallel as parallel
     from iree_graft.language._loops import unroll as unroll
     from iree_graft.language._math import *  # noqa: F403
+    from iree_graft.language._narrow import bitcast as bitcast
     from iree_graft.language._values import cast as cast
     from iree_graft.language._vectors import *  # noqa: F403
 
@@ -25,7 +26,8 @@ _HOMES = {
     "language._gpu": "thread_id barrier lane_id subgroup_id subgroup_size subgroup_sum subgroup_max subgroup_min shuffle",
     "language._loops": "grid parallel unroll",
     "language._math": "exp exp2 expm1 log log2 log1p sqrt rsqrt sin cos atan tanh erf floor ceil rint "
-    "where isnan isinf isfinite minimum maximum fma bitcast",
+    "where isnan isinf isfinite minimum maximum fma",
+    "language._narrow": "bitcast",
     "language._values": "cast",
     "language._vectors": "full vector iota load store prefetch reduce_sum reduce_max reduce_min",
 }

@@ -7,11 +7,14 @@ from typing import Any
 from iree.compiler import ir
 
 from iree_graft._dims import cdiv
-from iree_graft._types import DType, boolean, i8, index
+from iree_graft._types import DType, boolean, i32, index
 from iree_graft.language import _context
 from iree_graft.language._context import Mistake, NotVectorizable
 from iree_graft.language._math import maximum, minimum, where
-from iree_graft.language._values import Value, cast, create, is_natural, part_types, widen
+from iree_graft.language._narrow import from_storage, storage_type, to_storage
+from iree_graft.language._values import Value, cast, convert, create, is_natural, part_types, stored_types
+
+_FUNCTION_STORAGE = "6"  # the memory space that MLIR maps to SPIR-V's Function class
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +32,16 @@ class Array:
 
     memref: ir.Value
     dtype: DType
+    storage: DType
     origin: tuple[Any, ...]  # the position in the memref of the first element
     axes: tuple[_Axis, ...]
     writable: bool
     is_result: bool = False
 
     @classmethod
-    def whole(cls, memref: ir.Value, dtype: DType, shape: Any, writable: bool, is_result: bool = False) -> "Array":
+    def whole(cls, memref: ir.Value, dtype: DType, storage: DType, shape: Any, writable: bool, is_result: bool = False) -> "Array":
         axes = tuple(_Axis(axis, 1, size) for axis, size in enumerate(shape))
-        return cls(memref, dtype, (0,) * len(shape), axes, writable, is_result)
+        return cls(memref, dtype, storage, (0,) * len(shape), axes, writable, is_result)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -46,10 +50,6 @@ class Array:
     @property
     def ndim(self) -> int:
         return len(self.axes)
-
-    @property
-    def storage(self) -> DType:
-        return i8 if self.dtype is boolean else self.dtype
 
     def __repr__(self) -> str:
         return f"an array of {self.dtype} with {self.ndim} axes"
@@ -96,10 +96,16 @@ class Array:
         positions = [*outer, last.first if width else last][: len(self.origin)]
         return [cast(position, index).scalar for position in positions], width
 
-    def loaded(self, parts: list[ir.Value], width: int | None) -> Value:
-        return cast(Value(parts, self.storage, width), self.dtype)
+    def load_with(self, name: str, width: int | None, indices: list[ir.Value], *extra: ir.Value) -> Value:
+        part_types(self.dtype, None)  # raises if the target lacks the type
+        loaded = create(name, stored_types(self.storage, width)[0], [self.memref, *indices, *extra])
+        return from_storage([loaded], width, self.storage, self.dtype)
 
-    def storable(self, value: Any) -> Value:
+    def encode(self, value: Any, width: int | None) -> ir.Value:
+        """A scalar, or a CPU's vector, as it lies in this array."""
+        return to_storage(convert(value, self.dtype, width), self.storage)[0]
+
+    def check_write(self, value: Any) -> None:
         if not self.writable:
             raise Mistake("this array is read-only; declare it InOut or Out to write to it")
         context = _context.current()
@@ -109,21 +115,18 @@ class Array:
             context.stored_outside = True
         if isinstance(value, Array):
             raise Mistake(f"cannot store {value} in one element")
-        return cast(cast(value, self.dtype), self.storage)
 
     def read(self) -> Value:
         indices, width = self.address()
-        name = "vector.load" if width else "memref.load"
-        return self.loaded([create(name, part_types(self.storage, width)[0], [self.memref, *indices])], width)
+        return self.load_with("vector.load" if width else "memref.load", width, indices)
 
     def write(self, value: Any) -> None:
-        value = self.storable(value)
+        self.check_write(value)
         indices, width = self.address()
         if width is None:
             _context.forbid_spread()
-            ir.Operation.create("memref.store", [], [value.scalar, self.memref, *indices])
-        else:
-            ir.Operation.create("vector.store", [], [*widen(value, width).parts, self.memref, *indices])
+        name = "vector.store" if width else "memref.store"
+        ir.Operation.create(name, [], [self.encode(value, width), self.memref, *indices])
 
 
 def _integer(item: Any) -> Any:
@@ -173,8 +176,10 @@ def _allocate(shared: bool, dtype: DType, shape: tuple[int, ...]) -> Array:
     if not isinstance(dtype, DType) or not all(type(size) is int and size > 0 for size in shape):
         raise Mistake(f"expected an element type, then positive compile-time sizes, not {(dtype, *shape)}")
     shared = shared and context.target.is_gpu
-    stored = i8 if dtype is boolean else dtype
-    space = ir.Attribute.parse("#gpu.address_space<workgroup>") if shared else None
+    stored, space = storage_type(dtype, context.target), None
+    if context.target.is_gpu:  # narrow elements would need atomics, or features that few devices have
+        stored = i32 if dtype is boolean else dtype.carrier
+        space = ir.Attribute.parse("#gpu.address_space<workgroup>" if shared else _FUNCTION_STORAGE)
     type_ = ir.MemRefType.get(shape, stored.mlir, memory_space=space)
     attributes = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
     if not context.target.is_gpu:
@@ -187,7 +192,7 @@ def _allocate(shared: bool, dtype: DType, shape: tuple[int, ...]) -> Array:
     if total > limit:
         kind = "workgroup" if shared else "scratch"
         raise Mistake(f"the kernel needs {total} bytes of {kind} memory, and the target has {limit}")
-    return Array.whole(memref, dtype, shape, writable=True)
+    return Array.whole(memref, dtype, stored, shape, writable=True)
 
 
 def scratch(dtype: DType, *shape: int) -> Any:

@@ -268,4 +268,4 @@ def compile_body(
 def _as_array(argument: BoundBuffer | Value) -> Array | Value:
     if isinstance(argument, Value):
         return argument
-    return Array.whole(argument.memref, argument.dtype, argument.shape, argument.writable, is_result=argument.writable)
+    return Array.whole(argument.memref, argument.dtype, argument.storage, argument.shape, argument.writable, is_result=argument.writable)

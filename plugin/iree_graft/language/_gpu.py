@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from iree.compiler import ir
-
-from iree_graft._types import f32, i32, index
+from iree_graft._types import i32, index
 from iree_graft.language import _context
 from iree_graft.language._arrays import require_grid
 from iree_graft.language._context import Mistake
@@ -39,11 +37,12 @@ def barrier() -> None:
 
 
 def _query(name: str, op: str, on_cpu: int) -> Any:
-    return Value.size(create(op, index.mlir, ())) if _on_gpu(name) else on_cpu
+    # A target that promises no subgroup operations has a made-up size, which IREE would fold in.
+    return Value.size(create(op, index.mlir, ())) if _on_gpu(name, "shuffle") else on_cpu
 
 
 def subgroup_size() -> Any:
-    """The threads in a subgroup. The device decides it, so on a GPU it is a run-time value."""
+    """The threads in a subgroup. On a GPU it is a run-time value, since the device may have a choice."""
     return _query("subgroup_size", "gpu.subgroup_size", 1)
 
 
@@ -60,8 +59,7 @@ def lane_id() -> Any:
 def _widened(value: Any) -> tuple[Value, Any]:
     """The value at a type that every device's subgroups handle, and its own type."""
     (value,) = unify(value, at_least=i32)
-    narrow = value.dtype.bits < 32 or value.dtype is index
-    return cast(value, f32 if value.dtype.is_float else i32) if narrow else value, value.dtype
+    return cast(value, i32 if value.dtype is index else value.dtype.carrier), value.dtype
 
 
 def _subgroup_reduce(name: str, value: Any, kinds: tuple[str, str, str]) -> Any:
@@ -70,7 +68,7 @@ def _subgroup_reduce(name: str, value: Any, kinds: tuple[str, str, str]) -> Any:
     from iree.compiler.dialects import gpu
 
     wide, dtype = _widened(value)
-    kind = ir.Attribute.parse(f"#gpu<all_reduce_op {kinds[0 if dtype.is_float else 1 if wide.dtype.is_signed else 2]}>")
+    kind = kinds[0 if dtype.is_float else 1 if wide.dtype.is_signed else 2]
     return cast(Value([gpu.subgroup_reduce(part, kind) for part in wide.parts], wide.dtype, wide.width), dtype)
 
 

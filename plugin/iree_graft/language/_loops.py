@@ -7,6 +7,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from iree_graft import _walk
 from iree_graft._dims import cdiv
 from iree_graft._types import index
 from iree_graft.language import _context, _control, _gpu
@@ -98,6 +99,8 @@ class _Space(RunTimeLoop):
             count = self._launch(lambda indices: body(indices[0] if len(indices) == 1 else tuple(indices)), variables)
         wraps = context.target.is_gpu and (isinstance(count, Value) or count > _VULKAN_ROW)
         context.workgroups = (minimum(count, _VULKAN_ROW), cdiv(count, _VULKAN_ROW)) if wraps else (count, 1)
+        if _reads_memory(count):
+            raise Mistake("the size of a grid may depend on sizes and scalar arguments only")
 
     def _launch(self, body: Body, variables: Variables) -> Any:
         """Build one workgroup's work, and return how many workgroups there are."""
@@ -108,6 +111,18 @@ class _Space(RunTimeLoop):
         inside = exact or position < math.prod(self._extents)
         run = functools.partial(_control.independent, lambda: body(_split(position, self._extents)), variables)
         _control.choose(inside, run, lambda: None)
+
+
+def _reads_memory(value: Any) -> bool:
+    """Whether it takes more than arithmetic on the kernel's scalars, which the caller repeats, to compute it."""
+    pending, seen = list(getattr(value, "parts", ())), set()
+    while pending:
+        if (op := _walk.producer(pending.pop())) is not None and op not in seen:
+            if not op.name.startswith(("arith.", "math.")):
+                return True
+            seen.add(op)
+            pending += op.operands
+    return False
 
 
 def _workgroup(query: str, axis: int = 0) -> Value:

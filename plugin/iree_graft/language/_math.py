@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from iree_graft._types import DType, f32, i32, index
-from iree_graft.language._context import Mistake
-from iree_graft.language._operators import select
-from iree_graft.language._values import Value, cast, emit, in_lanes, is_natural, unify
+from iree_graft._types import f32, i32, index
+from iree_graft.language._operators import select, single_precision
+from iree_graft.language._values import Value, emit, in_lanes, is_natural, unify, widen
+
+
+_IN_HARDWARE = ("sqrt", "rsqrt", "floor", "ceil", "roundeven")
 
 
 def _is_static(*operands: Any) -> bool:
@@ -19,9 +21,8 @@ def _float_function(name: str, on_numbers: Callable[[float], Any]) -> Callable[[
     def function(x: Any) -> Any:
         if _is_static(x):
             return on_numbers(x)
-        (x,) = unify(x, at_least=f32)
-        # IREE's approximations are written for f32.
-        return cast(emit(f"math.{name}", [cast(x, f32) if x.dtype.bits < 32 else x]), x.dtype)
+        operands = unify(x, at_least=f32)
+        return emit(f"math.{name}", operands if name in _IN_HARDWARE else single_precision(name, operands))
 
     function.__name__ = name
     return function
@@ -86,16 +87,10 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     if _is_static(a, b, c):
         return a * b + c
     x, y, z = unify(a, b, c, at_least=i32)
-    if not x.dtype.is_float or x.dtype.bits < 32:
+    if not x.dtype.is_float:
         return x * y + z
-    if x.width is not None and not in_lanes():
-        return emit("vector.fma", [x, y, z])
-    # math.fma would call into libm on a CPU without the instruction.
-    return emit("math.fma", [x, y, z]) if in_lanes() else x * y + z
-
-
-def bitcast(x: Value, dtype: DType) -> Value:
-    """The same bits, as another type of the same size."""
-    if not isinstance(x, Value) or x.dtype.bits != dtype.bits or index in (x.dtype, dtype):
-        raise Mistake(f"cannot take the bits of {x} as {dtype}")
-    return Value(x.parts, dtype, x.width) if x.dtype.mlir == dtype.mlir else emit("arith.bitcast", [x], dtype)
+    if in_lanes():
+        return emit("math.fma", [x, y, z])
+    # math.fma would call into libm on a CPU without the instruction; vector.fma does not.
+    result = emit("vector.fma", [widen(operand, x.width or 1) for operand in (x, y, z)])
+    return result if x.width else result.lane(0)

@@ -91,6 +91,12 @@ def _divide_down(want_remainder: bool, a: Any, b: Any) -> Value:
     return result
 
 
+def single_precision(name: str, operands: list[Value]) -> list[Value]:
+    if operands[0].dtype.bits > 32:
+        raise Mistake(f"IREE computes {name} to f32's precision only; cast the f64 to f32 first")
+    return operands
+
+
 def power(a: Any, b: Any) -> Value:
     if isinstance(a, Value) and not isinstance(b, Value) and float(b).is_integer() and abs(b) <= 64:
         base, exponent = unify(a, b, at_least=f32 if b < 0 else i32)[0], abs(int(b))
@@ -100,7 +106,7 @@ def power(a: Any, b: Any) -> Value:
         return 1 / result if b < 0 else result
     if not common_type([a, b])[0].is_float:
         raise Mistake("an integer's exponent must be a compile-time int up to 64; cast it to a float otherwise")
-    return emit("math.powf", unify(a, b))
+    return emit("math.powf", single_precision("**", unify(a, b)))
 
 
 def _bitwise(symbol: str, name: str, a: Any, b: Any) -> Value:

@@ -67,11 +67,13 @@ class Value:
         _context.forbid_spread()
         if self.width is None:
             raise Mistake(f"{self} is a scalar and cannot be indexed")
-        position = range(self.width)[lane]
-        if len(self.parts) == self.width and not isinstance(self.parts[0].type, ir.VectorType):
+        return self.lane(range(self.width)[lane])
+
+    def lane(self, position: int) -> "Value":
+        if in_lanes():
             return Value((self.parts[position],), self.dtype)
         at = {"static_position": ir.DenseI64ArrayAttr.get([position])}
-        return Value((create("vector.extract", self.dtype.mlir, self.parts, at),), self.dtype)
+        return Value((create("vector.extract", self.dtype.carrier.mlir, self.parts, at),), self.dtype)
 
     __add__, __radd__ = _forward("+"), _forward("+", True)
     __sub__, __rsub__ = _forward("-"), _forward("-", True)
@@ -113,6 +115,14 @@ def in_lanes() -> bool:
 
 
 def part_types(dtype: DType, width: int | None) -> list[ir.Type]:
+    """The IR types of a value's parts."""
+    context = _context.active()
+    if context is not None and not context.target.has(dtype):
+        raise Mistake(context.target.absent[dtype.name])
+    return stored_types(dtype.carrier, width)
+
+
+def stored_types(dtype: DType, width: int | None) -> list[ir.Type]:
     if width is None or in_lanes():
         return [dtype.mlir] * (width or 1)
     return [ir.VectorType.get([width], dtype.mlir)]
@@ -123,12 +133,27 @@ def emit(name: str, operands: Sequence[Value], dtype: DType | None = None, attri
     dtype, width = dtype or operands[0].dtype, operands[0].width
     type_ = part_types(dtype, width)[0]
     lanes = zip(*(operand.parts for operand in operands), strict=True)
-    return Value([create(name, type_, lane, attributes) for lane in lanes], dtype, width)
+    parts = [create(name, type_, lane, attributes) for lane in lanes]
+    return Value(parts, dtype, width) if name in _EXACT else _narrowed(Value(parts, dtype.carrier, width), dtype)
+
+
+# Ops whose result is a value of a narrow type if their operands are.
+_EXACT = {f"arith.{name}" for name in ("select", "negf", "maximumf", "minimumf", "andi", "ori", "xori")} | {"math.absf"}
+
+
+def _narrowed(value: Value, dtype: DType) -> Value:
+    if value.dtype is dtype:
+        return value
+    from iree_graft.language._narrow import narrow
+
+    return narrow(value, dtype)
 
 
 def _literal(number: Any, dtype: DType) -> Value:
+    (type_,) = part_types(dtype, None)
     if dtype.is_float:
-        attribute = ir.FloatAttr.get(dtype.mlir, float(number))
+        with np.errstate(over="ignore"):
+            attribute = ir.FloatAttr.get(type_, float(dtype.numpy.type(number)))
     elif dtype is boolean:
         attribute = ir.BoolAttr.get(bool(number))
     else:
@@ -137,10 +162,10 @@ def _literal(number: Any, dtype: DType) -> Value:
         low = -(1 << bits - 1) if dtype.is_signed else 0
         if not math.isfinite(number) or not low <= int(number) < low + (1 << bits):
             raise Mistake(f"{number} does not fit in {dtype}" + (f", which has {bits} bits here" * (dtype is index)))
-        number = int(number)
-        attribute = ir.IntegerAttr.get(dtype.mlir, number - (1 << bits) if number >> bits - 1 > 0 else number)
+        number, bits = int(number), dtype.carrier.bits
+        attribute = ir.IntegerAttr.get(type_, number - (1 << bits) if number >> bits - 1 > 0 else number)
     natural = dtype is index and number >= 0
-    return Value((create("arith.constant", dtype.mlir, (), {"value": attribute}),), dtype, natural=natural)
+    return Value((create("arith.constant", type_, (), {"value": attribute}),), dtype, natural=natural)
 
 
 def cast(value: Any, dtype: DType) -> Value:
@@ -151,16 +176,26 @@ def cast(value: Any, dtype: DType) -> Value:
         if not is_number(value):
             raise Mistake(f"expected a number, not {value!r}")
         return _literal(value, dtype)
-    source = value.dtype
-    if source is dtype:
+    if value.dtype is dtype:
         return value
     if dtype is boolean:
         return value != 0
+    return _narrowed(_cast_wide(Value(value.parts, value.dtype.carrier, value.width), dtype.carrier), dtype)
+
+
+def _cast_wide(value: Value, dtype: DType) -> Value:
+    source = value.dtype
+    if source is dtype:
+        return value
+    if source is boolean:
+        return emit("arith.select", [value, convert(1, dtype, value.width), convert(0, dtype, value.width)], dtype)
     if index in (source, dtype):
-        return _cast_index(value, dtype)
+        if source.is_float or dtype.is_float:
+            context = _context.active()
+            is_wide = context is None or (context.target.index_bits == 64 and context.target.has(i64))
+            return cast(cast(value, i64 if is_wide else i32), dtype)
+        return emit("arith.index_cast" if source.is_signed else "arith.index_castui", [value], dtype)
     if source.is_float and dtype.is_float:
-        if source.bits == dtype.bits:
-            return cast(cast(value, f32), dtype)
         return emit("arith.extf" if dtype.bits > source.bits else "arith.truncf", [value], dtype)
     if source.is_float:
         return emit("arith.fptosi" if dtype.is_signed else "arith.fptoui", [value], dtype)
@@ -168,14 +203,8 @@ def cast(value: Any, dtype: DType) -> Value:
         return emit("arith.sitofp" if source.is_signed else "arith.uitofp", [value], dtype)
     if source.bits == dtype.bits:
         return Value(value.parts, dtype, value.width)
-    widen = "arith.extsi" if source.is_signed else "arith.extui"
-    return emit(widen if dtype.bits > source.bits else "arith.trunci", [value], dtype)
-
-
-def _cast_index(value: Value, dtype: DType) -> Value:
-    if dtype.is_float or value.dtype.is_float:
-        return cast(cast(value, i32 if in_lanes() else i64), dtype)
-    return emit("arith.index_cast" if value.dtype.is_signed else "arith.index_castui", [value], dtype)
+    extend = "arith.extsi" if source.is_signed else "arith.extui"
+    return emit(extend if dtype.bits > source.bits else "arith.trunci", [value], dtype)
 
 
 def widen(value: Value, width: int | None) -> Value:

@@ -65,11 +65,9 @@ def load(array: Any, width: int, *, masked: bool = False, fill: Any = 0) -> Any:
         reads = [functools.partial(array.__getitem__, lane) for lane in range(width)]
         inside = [count is None or lane < count for lane in range(width)]
         return vector([_control.choose(*pair, lambda: fill) for pair in zip(inside, reads, strict=True)])
-    operands, type_ = [array.memref, *array.address()[0]], part_types(array.storage, width)[0]
     if count is None:
-        return array.loaded([create("vector.load", type_, operands)], width)
-    others = convert(cast(fill, array.dtype), array.storage, width)
-    return array.loaded([create("vector.maskedload", type_, [*operands, _mask(count, width), *others.parts])], width)
+        return array.load_with("vector.load", width, array.address()[0])
+    return array.load_with("vector.maskedload", width, array.address()[0], _mask(count, width), array.encode(fill, width))
 
 
 def store(array: Any, value: Any, *, masked: bool = False) -> None:
@@ -83,7 +81,8 @@ def store(array: Any, value: Any, *, masked: bool = False) -> None:
             write = functools.partial(array.__setitem__, lane, value[lane])
             _control.choose(count is None or lane < count, write, lambda: None)
         return
-    stored, place = array.storable(value).parts[0], [array.memref, *array.address()[0]]
+    array.check_write(value)
+    stored, place = array.encode(value, value.width), [array.memref, *array.address()[0]]
     if count is None:
         ir.Operation.create("vector.store", [], [stored, *place])
     else:

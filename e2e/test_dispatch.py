@@ -1,0 +1,221 @@
+"""The dispatch builder: signatures, sharing of executables, sizes, ties, offsets and constants."""
+
+from typing import TypeVar
+
+import numpy as np
+import pytest
+from support import assert_close, dense, random
+
+import iree_graft as gr
+import iree_graft.language as gl
+from iree_graft import InOut, Out, Tensor, f32
+
+T = TypeVar("T")
+M, N, ROWS = gr.dims("M N *ROWS")
+
+
+@gr.kernel
+def flip(x: Tensor[T, ROWS, N], shift: int, y: Out[T, ROWS, N]):
+    """Wrong if an offset is lost, or if the two buffers overlap."""
+    for i, j in gl.parallel(ROWS, N):
+        y[i, j] = x[i, N - 1 - j] + shift
+
+
+@gr.rewrite(root="math.absi")
+def flip_integers(op, rw):
+    rw.replace(op, flip(op.operand, op.attributes["shift"].value if "shift" in op.attributes else 1))
+
+
+@gr.rewrite(root="math.sin")
+def flip_floats(op, rw):
+    rw.replace(op, flip(op.operand, 1))
+
+
+FLIPS = [flip_integers, flip_floats]
+
+
+def flipped(x, times=1, shift=1):
+    for _ in range(times):
+        x = x[..., ::-1] + x.dtype.type(shift)
+    return x
+
+
+@pytest.mark.parametrize("dtype", [f32, gr.f16, gr.bf16, gr.i8, gr.i16, gr.i32], ids=str)
+def test_a_chain_shares_one_executable_and_keeps_its_offsets(target, dtype):
+    kind, op = f"tensor<3x7x{dtype}>", "math.sin" if dtype.is_float else "math.absi"
+    body = "\n".join(f"%v{n + 1} = {op} %v{n} : {kind}" for n in range(7))
+    module = gr.compile(f"func.func @main(%v0: {kind}) -> {kind} {{ {body} return %v7 : {kind} }}", rules=FLIPS, target=target)
+    x = np.arange(21).reshape(3, 7).astype(dtype.numpy)
+    np.testing.assert_array_equal(module(x), flipped(x, 7))
+    assert [(kernel.name, kernel.calls) for kernel in module.report.kernels] == [("flip", 7)]
+
+
+def test_one_executable_for_each_signature(target):
+    calls = [
+        ("4x6xi32", ""), ("4x6xi32", "{shift = 1}"), ("2x2x6xi32", ""),  # the same rows, columns and shift
+        ("4x6xi32", "{shift = 2}"), ("6x4xi32", ""), ("?x6xi32", ""), ("4x?xi32", ""), ("?x?xi32", ""), ("6xi32", ""),
+        ("2x?x?xi32", ""),  # as ?x?
+    ]  # fmt: skip
+    text = "\n".join(
+        f"func.func @f{n}(%x: tensor<{t}>) -> tensor<{t}> {{ %y = math.absi %x {a} : tensor<{t}> return %y : tensor<{t}> }}"
+        for n, (t, a) in enumerate(calls)
+    )
+    module = gr.compile(text, rules=FLIPS, target=target)
+    assert sorted(kernel.calls for kernel in module.report.kernels) == [1, 1, 1, 1, 1, 2, 3]
+    for n, (kind, attributes) in enumerate(calls):
+        for unknown in (1, 37):
+            x = random(*(unknown if size == "?" else int(size) for size in kind.split("x")[:-1]), dtype=np.int32) // 2
+            np.testing.assert_array_equal(module[f"f{n}"](x), flipped(x, shift=2 if "2" in attributes else 1))
+
+
+def test_calls_from_loops_branches_and_other_functions(target):
+    module = gr.compile(
+        """
+        func.func private @graft_flip_0(%x: tensor<?xf32>) -> tensor<?xf32> attributes {noinline} {
+          %y = math.sin %x : tensor<?xf32>
+          return %y : tensor<?xf32>
+        }
+        func.func @main(%x: tensor<?xf32>, %n: index, %more: i1) -> tensor<?xf32> {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %looped = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> tensor<?xf32> {
+            %b = math.sin %a : tensor<?xf32>
+            %c = scf.if %more -> tensor<?xf32> {
+              %d = math.sin %b : tensor<?xf32>
+              scf.yield %d : tensor<?xf32>
+            } else {
+              scf.yield %b : tensor<?xf32>
+            }
+            scf.yield %c : tensor<?xf32>
+          }
+          %y = func.call @graft_flip_0(%looped) : (tensor<?xf32>) -> tensor<?xf32>
+          return %y : tensor<?xf32>
+        }""",
+        rules=FLIPS,
+        target=target,
+    )
+    assert [kernel.calls for kernel in module.report.kernels] == [3]
+    for count, more in [(0, True), (3, False), (2, True)]:
+        assert_close(module(random(19), count, more), flipped(random(19), count * (1 + more) + 1))
+
+
+def test_slices_of_an_argument_are_read_at_their_offset(target):
+    module = gr.compile(
+        """func.func @main(%x: tensor<9x5xf32>, %at: index) -> tensor<2x5xf32> {
+          %s = tensor.extract_slice %x[%at, 0] [2, 5] [1, 1] : tensor<9x5xf32> to tensor<2x5xf32>
+          %y = math.sin %s : tensor<2x5xf32>
+          return %y : tensor<2x5xf32>
+        }""",
+        rules=FLIPS,
+        target=target,
+    )
+    for at in (0, 3, 7):
+        assert_close(module(random(9, 5), at), flipped(random(9, 5)[at : at + 2]))
+
+
+@gr.kernel
+def accumulate(x: Tensor[f32, M, N], scale: f32, total: InOut[f32, M, N], sums: Out[f32, M], pairs: Out[f32, M, 2 * N]):
+    for i in gl.parallel(M):
+        sums[i] = 0
+        for j in range(N):
+            total[i, j] += scale * x[i, j]
+            sums[i] += total[i, j]
+            pairs[i, 2 * j], pairs[i, 2 * j + 1] = x[i, j], -x[i, j]
+
+
+ACCUMULATE = """
+func.func @main(%x: tensor<?x?xf32>, %s: f32, %t: tensor<?x5xf32>)
+    -> (tensor<?x5xf32>, tensor<?xf32>, tensor<?x?xf32>, tensor<?x5xf32>) {
+  %r:3 = util.call @outside(%x, %s, %t)
+    : (tensor<?x?xf32>, f32, tensor<?x5xf32>) -> (tensor<?x5xf32>, tensor<?xf32>, tensor<?x?xf32>)
+  %old = arith.addf %t, %t : tensor<?x5xf32>
+  return %r#0, %r#1, %r#2, %old : tensor<?x5xf32>, tensor<?xf32>, tensor<?x?xf32>, tensor<?x5xf32>
+}
+util.func private @outside(tensor<?x?xf32>, f32, tensor<?x5xf32>) -> (tensor<?x5xf32>, tensor<?xf32>, tensor<?x?xf32>)
+"""
+
+
+def test_scalars_several_results_and_a_tie(target):
+    @gr.rewrite(root="util.call")
+    def call(op, rw):
+        rw.replace(op, accumulate(*op.operands))
+
+    module = gr.compile(ACCUMULATE, rules=call, target=target)
+    x, start = random(6, 5, seed=1), gr.empty((6, 5))
+    start[:] = random(6, 5, seed=2)
+    total, sums, pairs, old = module(x, 0.5, start)
+    np.testing.assert_array_equal(start, random(6, 5, seed=2))  # the caller's array is not the one written
+    assert_close(total, start + x / 2)
+    assert_close(sums, total.sum(1))
+    assert_close(pairs, np.stack([x, -x], -1).reshape(6, 10))
+    assert_close(old, 2 * start)
+    for wrong in (random(6, 4), random(7, 5)):
+        with pytest.raises(gr.DeviceError, match="a size of '.*' is not [MN]"):
+            module(wrong, 0.5, start)
+
+
+@pytest.mark.parametrize("level", ["O0", "O3"])
+def test_constant_inputs(target, level):
+    k = random(4, 6)
+    module = gr.compile(
+        f"""util.global private @k = {dense(k)} : tensor<4x6xf32>
+        func.func private @inner(%k: tensor<4x6xf32>) -> tensor<4x6xf32> attributes {{noinline}} {{
+          %y = math.sin %k : tensor<4x6xf32>
+          return %y : tensor<4x6xf32>
+        }}
+        func.func @main(%x: tensor<4x6xf32>) -> tensor<4x6xf32> {{
+          %k = util.global.load @k : tensor<4x6xf32>
+          %twice = arith.addf %k, %k : tensor<4x6xf32>
+          %a = math.sin %twice : tensor<4x6xf32>
+          %b = math.sin %a : tensor<4x6xf32>
+          %c = func.call @inner(%k) : (tensor<4x6xf32>) -> tensor<4x6xf32>
+          %d = arith.addf %b, %c : tensor<4x6xf32>
+          %y = arith.mulf %d, %x : tensor<4x6xf32>
+          return %y : tensor<4x6xf32>
+        }}""",
+        rules=FLIPS,
+        target=target,
+        flags=[f"--iree-opt-level={level}", "--iree-opt-const-eval", "--iree-opt-const-expr-hoisting"],
+    )
+    assert_close(module(random(4, 6, seed=1)), (flipped(2 * k, 2) + flipped(k)) * random(4, 6, seed=1))
+
+
+def test_empty_tensors(target):
+    assert flip.run(random(0, 5), 1, target=target).shape == (0, 5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((random(2, 3), 1.0), "missing a required argument: 'total'"),
+        ((random(2, 3, dtype=np.float16), 1.0, random(2, 3)), "'x' is tensor<2x3xf16>, not f32"),
+        ((random(6), 1.0, random(2, 3)), "wrong rank"),
+        ((random(2, 3), 1.0, random(2, 4)), "a size of 'total' is not N: it is 4, not 3"),
+        ((random(2, 3), random(1), random(2, 3)), "not a scalar f32"),
+    ],
+)
+def test_arguments_that_do_not_fit(arguments, message):
+    with pytest.raises(gr.SignatureError, match=r"the kernel is accumulate\(x: Tensor\[f32, M, N\], scale: f32") as caught:
+        accumulate.run(*arguments)
+    assert message in str(caught.value)
+
+
+def test_rules_leave_grafted_kernels_alone():
+    spoil = gr.rewrite(root="arith.addf", name="spoil")(lambda op, rw: rw.replace(op, op.lhs))
+    text = "func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> { %y = math.sin %x : tensor<8xf32> return %y : tensor<8xf32> }"
+    assert_close(gr.compile(text, rules=[*FLIPS, spoil])(random(8)), flipped(random(8)))
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--iree-hal-local-target-device-backends=vmvx"], "not on vmvx"),
+        (["--iree-hal-local-target-device-backends=llvm-cpu,vmvx"], "not on vmvx"),
+        (["--iree-hal-target-device=local", "--iree-hal-target-device=vulkan"], "the flags name 2"),
+    ],
+)
+def test_other_targets_get_stock_code(flags, reason):
+    text = "func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> { %y = math.sin %x : tensor<8xf32> return %y : tensor<8xf32> }"
+    report = gr.compile(text, rules=flip_floats, flags=flags).report
+    assert report.matches("flip_floats") == 0
+    assert reason in str(report)
