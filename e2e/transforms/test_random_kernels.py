@@ -23,7 +23,6 @@ class Kernel(Writer):
     def __init__(self, seed, target, dtype, *, stock):
         super().__init__(seed)
         self.is_cpu, self.stock = target == "cpu", stock
-        self.bindings = set()
         self.source = np.arange(1, 2 * REGION, dtype=np.int64).astype(dtype)
         self.element = f"i{8 * self.source.itemsize}"
         self.expected = np.full((2, COPIES[target] * REGION), harness.FILL, dtype)
@@ -40,7 +39,6 @@ class Kernel(Writer):
     def view(self, binding, start):
         shape = [self.random.randint(2, 5) for _ in range(self.random.randint(0, 3))]
         root = self.binding(binding, shape, start, element=self.element, element_bytes=self.source.itemsize)
-        self.bindings.add(root.name)
         if self.stock:
             return self.chain(root, self.random.randint(0, 2), STOCK_KINDS if self.is_cpu else [Writer.subview])
         return self.chain(self.rebuild(root), self.random.randint(0, 3), ALL_KINDS)
@@ -64,8 +62,7 @@ class Kernel(Writer):
         array, rank = view.array, len(shape)
         kinds = ["scalars"]
         if rank <= array.ndim and (self.is_cpu or not self.stock):
-            if not self.stock or view.name in self.bindings:  # stock IREE loses a view's bounds
-                kinds += ["transfer"] * 3
+            kinds += ["transfer"] * 3
             fits = all(a <= b for a, b in zip(shape, array.shape[-rank:], strict=True))
             if fits and view.strides[-1] == 1 and (rank == 1 or not self.stock):
                 kinds += ["vector", "masked"] * 2
@@ -87,7 +84,9 @@ class Kernel(Writer):
         """The operand with its indices, what follows it, and the lanes."""
         array = view.array
         dims = self.random.sample(range(array.ndim), len(shape))
-        if may_broadcast and len(shape) > 1 and self.random.random() < 0.3:
+        if self.stock:  # stock IREE checks the wrong bounds for a permuted transfer
+            dims = list(range(array.ndim)[-len(shape) :])
+        elif may_broadcast and len(shape) > 1 and self.random.random() < 0.3:
             dims[self.random.randrange(len(dims))] = None
         start = [self.random.choice([0, self.random.randrange(size)]) for size in array.shape]
         positions = self.lanes(view, start, dims, shape)
@@ -96,9 +95,9 @@ class Kernel(Writer):
             for dim, size in zip(dims, shape, strict=True)
         ]
         operand = ""
-        # A mask has the memref's order of dimensions, and no broadcast ones. Stock IREE fails if that differs.
+        # A mask has the memref's order of dimensions, and no broadcast ones.
         order = sorted((i for i, dim in enumerate(dims) if dim is not None), key=dims.__getitem__)
-        if self.random.random() < 0.4 and (not self.stock or order == list(range(len(dims)))):
+        if self.random.random() < 0.4:
             name, mask = self.mask([shape[i] for i in order])
             for lane in np.ndindex(*shape):
                 positions[lane] = positions[lane] if mask[tuple(lane[i] for i in order)] else -1

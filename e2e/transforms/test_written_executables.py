@@ -170,6 +170,14 @@ def test_a_buffer_left_whole_is_reported_and_still_right():
     np.testing.assert_array_equal(module.main(np.arange(10, 16, dtype=np.int32)), [10, 14, 15, 10, 10, 10])
 
 
+def test_booleans_that_cannot_be_flattened_are_an_error():
+    declaration = "func.func private @peek(memref<6xi1>) attributes {hal.import.static, llvm.bareptr = true}"
+    body = f"{rotation('i1', 6)}\nfunc.call @peek(%s) : (memref<6xi1>) -> ()\n%bit = memref.load %s[%c0] : memref<6xi1>"
+    body += "\nmemref.store %bit, %t[%c0] : memref<6xi1>"
+    with pytest.raises(gr.CompileError, match="needs it in its shape; so its elements would be misread"):
+        gr.compile(three_calls("i1", body, declarations=declaration), rules=[])
+
+
 def test_a_malformed_op_is_an_error_at_its_line():
     body = '%m:2 = "codegen.extract_strided_metadata"(%s) : (memref<6xi8>) -> (memref<i8>, index)'
     with pytest.raises(

@@ -21,6 +21,10 @@ def storage_bits(element: ir.Type, *, packed_i1: bool = False) -> int | None:
     return max(8, 1 << (bits - 1).bit_length())
 
 
+def holds_i1(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.MemRefType) and type_.element_type == ir.IntegerType.get_signless(1, type_.context)
+
+
 def _value_bits(element: ir.Type) -> int | None:
     if isinstance(element, ir.IntegerType | ir.FloatType):
         return element.width

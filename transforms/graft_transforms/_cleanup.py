@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from graft_transforms._views import BUFFERS, VIEWS, all_ops
-from graft_transforms.codegen import is_unused
+from graft_transforms._views import BUFFERS, VIEWS
+from graft_transforms.codegen import all_ops, is_unused
 
 _ARITHMETIC = ("addi", "cmpi", "constant", "divui", "muli", "select")
 _PURE = VIEWS | {*BUFFERS, "affine.apply", "util.sizeof", *(f"arith.{name}" for name in _ARITHMETIC)}
@@ -20,7 +20,7 @@ _PURE = VIEWS | {*BUFFERS, "affine.apply", "util.sizeof", *(f"arith.{name}" for 
 def sweep(root: ir.Operation) -> None:
     """Erases the buffers, views and index arithmetic under `root` that nothing uses."""
     for op in reversed(all_ops(root)):
-        if op.operation.name in _PURE and is_unused(op):
+        if op.name in _PURE and is_unused(op):
             op.erase()
 
 

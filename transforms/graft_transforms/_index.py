@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from iree.compiler import ir
-from iree.compiler.dialects import affine, arith
+from iree.compiler.dialects import arith
 
 # The values that a term multiplies, as sorted positions in an `Arithmetic`.
 _Factors = tuple[int, ...]
@@ -29,15 +29,13 @@ class Index:
         return None if any(self.terms) else self.terms.get((), 0)
 
     def __add__(self, other: Index) -> Index:
-        return _collect([*self.terms.items(), *other.terms.items()])
+        return dot([other], [ONE], start=self)
 
     def __sub__(self, other: Index) -> Index:
-        return self + other * Index.of(-1)
+        return dot([other], [Index.of(-1)], start=self)
 
     def __mul__(self, other: Index) -> Index:
-        return _collect(
-            (tuple(sorted(left + right)), a * b) for left, a in self.terms.items() for right, b in other.terms.items()
-        )
+        return dot([self], [other])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Index) and self.terms == other.terms
@@ -50,15 +48,18 @@ ZERO = Index.of(0)
 ONE = Index.of(1)
 
 
-def _collect(terms: Iterable[tuple[_Factors, int]]) -> Index:
-    total: dict[_Factors, int] = {}
-    for factors, scale in terms:
-        total[factors] = total.get(factors, 0) + scale
-    return Index({factors: scale for factors, scale in total.items() if scale})
-
-
-def dot(left: Iterable[Index], right: Iterable[Index]) -> Index:
-    return _collect(term for a, b in zip(left, right, strict=True) for term in (a * b).terms.items())
+def dot(left: Iterable[Index], right: Iterable[Index], start: Index = ZERO) -> Index:
+    """`start + left[0] * right[0] + left[1] * right[1] + ...`"""
+    total = dict(start.terms)
+    for first, second in zip(left, right, strict=True):
+        for these, a in first.terms.items():
+            for those, b in second.terms.items():
+                factors = tuple(sorted(these + those)) if these and those else these or those
+                if scale := total.get(factors, 0) + a * b:
+                    total[factors] = scale
+                else:
+                    del total[factors]
+    return Index(total)
 
 
 def constant_index(number: int) -> ir.Value:
@@ -73,6 +74,7 @@ class Arithmetic:
     _MOST_FACTORS = 48
 
     def __init__(self) -> None:
+        self._result = [ir.IndexType.get()]
         self._values: list[ir.Value] = []
         self._indices: dict[ir.Value, Index] = {}
         self._loop_dims: set[ir.Value] = set()
@@ -103,7 +105,7 @@ class Arithmetic:
         terms = tuple((tuple(symbol[p] for p in factors), scale) for factors, scale in index.terms.items())
         if terms not in self._maps:
             self._maps[terms] = _affine_map(terms, len(values))
-        return affine.AffineApplyOp(self._maps[terms], values).result
+        return ir.Operation.create("affine.apply", self._result, values, {"map": self._maps[terms]}).result
 
     def bounded(self, index: Index) -> Index:
         """`index`, or a value computed here that stands for it if it has grown long."""

@@ -37,7 +37,7 @@ class Layout:
     origin: Index = ZERO
 
     def locate(self, indices: Sequence[Index]) -> Index:
-        return self.offset + dot(indices, self.strides)
+        return dot(indices, self.strides, start=self.offset)
 
     @property
     def extent(self) -> Index:

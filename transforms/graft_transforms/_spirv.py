@@ -1,7 +1,8 @@
 """Vector accesses in the form that IREE's SPIR-V backend gets right.
 
-It has no lowering for the masked ones. For `vector.store` it casts a pointer, which loses the
-stores of a type narrower than the target's storage. Transfers it takes apart into scalars.
+It has no lowering for the masked ones, nor for a mask that is used whole. For `vector.store` it
+casts a pointer, which loses the stores of a type narrower than the target's storage. Transfers it
+takes apart into scalars.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ from graft_transforms._index import constant_index
 
 
 def use_transfers(root: ir.Operation) -> None:
-    """Rewrites the 1-D `vector.store`, `maskedstore` and `maskedload` ops under `root`."""
+    """Rewrites the 1-D `vector.store`, `maskedstore`, `maskedload` and `create_mask` ops under `root`."""
     patterns = rewrite.RewritePatternSet()
     patterns.add(vector.StoreOp, _store)
     patterns.add(vector.MaskedStoreOp, _store)
     patterns.add(vector.MaskedLoadOp, _masked_load)
+    patterns.add(vector.CreateMaskOp, _create_mask)
     rewrite.walk_and_apply_patterns(root, patterns.freeze())
 
 
@@ -46,6 +48,16 @@ def _masked_load(op: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
             read = vector.TransferReadOp(one, op.base, indices, _along_rows(op), fill, [True], mask=wanted)
             lanes.append(_lane(read.result, 0))
         rewriter.replace_op(op, [vector.from_elements(type_, lanes)])
+    return False
+
+
+def _create_mask(op: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+    type_ = op.result.type
+    if type_.rank != 1:
+        return True
+    with rewriter.ip, op.location:
+        below = [arith.cmpi(arith.CmpIPredicate.slt, constant_index(i), op.operands[0]) for i in range(type_.shape[0])]
+        rewriter.replace_op(op, [vector.from_elements(type_, below)])
     return False
 
 

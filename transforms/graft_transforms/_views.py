@@ -46,8 +46,3 @@ def viewed(value: ir.Value) -> ir.Value | None:
     """The memref that `value` is a view of, if it is one."""
     owner = value.owner
     return None if isinstance(owner, ir.Block) or not is_view(owner) else owner.operands[0]
-
-
-def all_ops(root: ir.Operation) -> list[ir.OpView]:
-    """The ops under `root` in program order, each after the ops that it holds."""
-    return ir.get_ops_of_type(root)

@@ -9,6 +9,8 @@ the generic syntax only, and its verifier, CSE and DCE are the functions here.
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from iree.compiler import ir
 from iree.compiler._mlir_libs import _mlir
 
@@ -20,6 +22,10 @@ class TransformError(Exception):
         super().__init__(f"{location}: {message}")
         self.location = location
         self.message = message
+
+
+# The bindings look for a module named after an op's dialect, and search again each time until they find one.
+_mlir.globals.append_dialect_search_prefix(__package__)
 
 
 @_mlir.register_dialect
@@ -82,8 +88,26 @@ def result_types(source: ir.MemRefType) -> list[ir.Type]:
 
 
 def find_ops(root: ir.Operation) -> list[ExtractStridedMetadataOp]:
-    """The ops under `root`, in program order. The search runs in C++."""
-    return ir.get_ops_of_type(root, ExtractStridedMetadataOp)
+    """The codegen ops under `root`, in program order."""
+    return ops_named(root, {ExtractStridedMetadataOp.OPERATION_NAME})
+
+
+def ops_named(root: ir.Operation, names: Container[str]) -> list[ir.OpView]:
+    """The ops of these names under `root`, in program order."""
+    return [op.opview for op in all_ops(root) if op.name in names]
+
+
+def all_ops(root: ir.Operation) -> list[ir.Operation]:
+    """The ops under `root`, each after those that it holds. Not as OpViews, which would import their dialects."""
+    found = []
+    advance = ir.WalkResult.ADVANCE
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        found.append(op)
+        return advance
+
+    root.walk(visit)
+    return found
 
 
 def verify(root: ir.Operation) -> None:
@@ -120,8 +144,8 @@ def simplify(root: ir.Operation) -> None:
     eliminate_common(root)
 
 
-def is_unused(op: ir.OpView) -> bool:
-    return not any(has_uses(result) for result in op.results)
+def is_unused(op: ir.Operation) -> bool:
+    return not any(map(has_uses, op.results))
 
 
 def has_uses(value: ir.Value) -> bool:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from iree.compiler import ir, passmanager
 
 from graft_transforms import codegen
+from graft_transforms._accesses import INDEXED
+from graft_transforms._bindings import holds_i1
 from graft_transforms._spirv import use_transfers
-from graft_transforms._views import ALLOCATIONS, all_ops
+from graft_transforms._vectors import TRANSFERS
+from graft_transforms._views import ALLOCATIONS
 from graft_transforms.flatten_memref_subspan import Refusal, flatten_memref_subspan
 from graft_transforms.lower_codegen import lower_codegen
 
@@ -34,8 +37,15 @@ _BOUND_ALLOCATIONS = {
     "llvm-cpu": ("iree-codegen-hoist-statically-bound-allocations",),
     "vulkan-spirv": ("iree-codegen-pad-dynamic-alloc",),
 }
-# IREE has aligned the transfers of its own dispatches for this pass, which needs to see their rows.
-_REGROUP_INTO_VECTORS = ("fold-memref-alias-ops", "iree-spirv-vectorize-load-store")
+# IREE has aligned the transfers of its own dispatches for these passes, which need to see their rows.
+_REGROUP_INTO_VECTORS = (
+    "fold-memref-alias-ops",
+    "iree-convert-unsupported-float-arith",
+    "iree-codegen-emulate-narrow-type",
+    "canonicalize",
+    "cse",
+    "iree-spirv-vectorize-load-store",
+)
 
 
 def finalize_executable(executable: ir.Operation) -> list[Refusal]:
@@ -50,8 +60,20 @@ def finalize_executable(executable: ir.Operation) -> list[Refusal]:
                 for function in _children(module, "func.func"):
                     _prepare(function, backend, is_grafted)
                 # In its own dispatches IREE has turned i1 into i8, unless the bits are packed.
-                refusals += flatten_memref_subspan(module, packed_i1=not is_grafted)
+                left = flatten_memref_subspan(module, packed_i1=not is_grafted)
+                if is_grafted and left:
+                    _check_booleans(module, left)
+                refusals += left
     return refusals
+
+
+def _check_booleans(module: ir.Operation, refusals: list[Refusal]) -> None:
+    """IREE takes a memref of i1 for packed bits, but stores a tensor with a byte each. Only flattening mends that."""
+    accesses = codegen.ops_named(module, {*INDEXED, *TRANSFERS})
+    if any(holds_i1(operand.type) for op in accesses for operand in op.operands):
+        for refusal in refusals:
+            if refusal.is_binding_of_i1:
+                raise codegen.TransformError(refusal.location, f"{refusal.message}; so its elements would be misread")
 
 
 def _children(op: ir.Operation, name: str) -> list[ir.Operation]:
@@ -60,14 +82,14 @@ def _children(op: ir.Operation, name: str) -> list[ir.Operation]:
 
 def _prepare(function: ir.Operation, backend: str, is_grafted: bool) -> None:
     """Brings the function to where flattening can work. A kernel of loops and accesses is there already."""
-    if any(op.operation.name.startswith(_ABOVE_ACCESSES) for op in all_ops(function)):
+    if any(op.name.startswith(_ABOVE_ACCESSES) for op in codegen.all_ops(function)):
         _run(function, _TO_ACCESSES[backend])
         _drop_pipeline(function)
         if backend == "vulkan-spirv" and not is_grafted:
             _run(function, _BOUND_ALLOCATIONS[backend] + _REGROUP_INTO_VECTORS)
     if backend == "vulkan-spirv":
         use_transfers(function)
-    if any(op.operation.name in ALLOCATIONS and len(op.operands) for op in all_ops(function)):
+    if any(len(op.operands) for op in codegen.ops_named(function, ALLOCATIONS)):
         _run(function, _BOUND_ALLOCATIONS[backend])
 
 

@@ -21,13 +21,13 @@ from iree.compiler.dialects import memref
 
 from graft_transforms import _accesses, _vectors
 from graft_transforms._accesses import Access, CannotFlattenError, Step, dynamic_part, flat_type
-from graft_transforms._bindings import Binding
+from graft_transforms._bindings import Binding, holds_i1
 from graft_transforms._cleanup import Replacements, sweep
 from graft_transforms._globals import flatten_global
 from graft_transforms._index import ZERO, Arithmetic, Index
 from graft_transforms._layout import Layout, Layouts, base_buffer, declared_layout, in_memory_space
-from graft_transforms._views import BUFFERS, GET_GLOBAL, HAL_BINDING, METADATA, STREAM_BINDING, all_ops, is_view
-from graft_transforms.codegen import is_strided
+from graft_transforms._views import BUFFERS, GET_GLOBAL, HAL_BINDING, METADATA, STREAM_BINDING, is_view
+from graft_transforms.codegen import is_strided, ops_named
 from graft_transforms.expand_strided_metadata import expand_strided_metadata
 
 _PLANNERS: dict[str, Callable[[Access], Step]] = {
@@ -46,9 +46,7 @@ class Refusal:
 
     location: ir.Location
     message: str
-
-    def __str__(self) -> str:
-        return f"{self.location}: {self.message}"
+    is_binding_of_i1: bool
 
 
 def flatten_memref_subspan(root: ir.Operation, *, packed_i1: bool = False) -> list[Refusal]:
@@ -58,16 +56,17 @@ def flatten_memref_subspan(root: ir.Operation, *, packed_i1: bool = False) -> li
     """
     expand_strided_metadata(root)
     refusals = []
-    arithmetic = Arithmetic()
     replaced = Replacements()
     with root.context:
+        arithmetic = Arithmetic()
         for owner, makers in _find_buffers(root):
             with owner.location:
                 try:
                     group = _plan(owner, makers, lambda op: _Buffer(op, arithmetic, replaced, packed_i1))
                 except CannotFlattenError as reason:
                     type_ = owner.type_.value if isinstance(owner, memref.GlobalOp) else owner.result.type
-                    refusals.append(Refusal(owner.location, f"{type_} is not flattened: {reason}"))
+                    is_i1 = owner.operation.name == HAL_BINDING and holds_i1(type_)
+                    refusals.append(Refusal(owner.location, f"{type_} is not flattened: {reason}", is_i1))
                     continue
                 for buffer in group:
                     buffer.flatten()
@@ -78,7 +77,7 @@ def flatten_memref_subspan(root: ir.Operation, *, packed_i1: bool = False) -> li
 
 def _find_buffers(root: ir.Operation) -> list[tuple[ir.OpView, list[ir.OpView]]]:
     """Each piece of memory: the op that owns it, and the ops that make a memref of it."""
-    ops = [op for op in all_ops(root) if op.operation.name in BUFFERS or isinstance(op, memref.GlobalOp)]
+    ops = ops_named(root, {*BUFFERS, "memref.global"})
     globals_: dict[tuple[ir.Operation, str], tuple[ir.OpView, list[ir.OpView]]] = {
         (op.parent, op.sym_name.value): (op, []) for op in ops if isinstance(op, memref.GlobalOp)
     }
@@ -131,7 +130,7 @@ class _Buffer:
             Binding(self.value, arithmetic, packed_i1=packed_i1) if op.operation.name == HAL_BINDING else None
         )
         self._layout: Layout = layout if self._binding is None else self._binding.layout
-        self._widens_i1 = self._binding is not None and not packed_i1 and str(type_.element_type) == "i1"
+        self._widens_i1 = self._binding is not None and not packed_i1 and holds_i1(type_)
         self._steps: list[tuple[Access, Step]] = []
         self._offsets: list[ir.Value] = []
         self._pointers: list[tuple[ir.OpView, int]] = []

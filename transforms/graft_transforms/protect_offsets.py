@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from iree.compiler import ir
 
-from graft_transforms._views import ALLOCATIONS, GET_GLOBAL, METADATA, REINTERPRET, all_ops, producer_name, viewed
-from graft_transforms.codegen import ExtractStridedMetadataOp, is_strided
+from graft_transforms._views import ALLOCATIONS, GET_GLOBAL, METADATA, REINTERPRET, producer_name, viewed
+from graft_transforms.codegen import ExtractStridedMetadataOp, is_strided, ops_named
 
 # IREE's own op does not fold, but it is wrong for i1 and for a collapsed dimension of dynamic size 1.
 _UNSAFE = ("memref.extract_strided_metadata", "iree_codegen.extract_strided_metadata")
@@ -13,7 +13,7 @@ _UNSAFE = ("memref.extract_strided_metadata", "iree_codegen.extract_strided_meta
 
 def protect_offsets(root: ir.Operation) -> None:
     """Replaces those ops under `root` wherever the source is, or may turn out to be, a binding."""
-    ops = all_ops(root)
+    ops = ops_named(root, {*_UNSAFE, REINTERPRET})
     unsafe = [op for op in ops if op.operation.name in _UNSAFE and is_strided(op.operands[0].type)]
     casts = [op for op in ops if op.operation.name == REINTERPRET]
     buffers: dict[ir.Value, ir.Value] = {}

@@ -149,8 +149,8 @@ class _Run:
         codegen.verify(module)
         context = module.context
         if context.allow_unregistered_dialects and not self._line.switch("allow-unregistered-dialect"):
-            for op in ir.get_ops_of_type(module):
-                name = op.operation.name
+            for op in codegen.all_ops(module):
+                name = op.name
                 if name != _OP_NAME and not context.is_registered_operation(name):
                     raise codegen.TransformError(op.location, f"'{name}' needs --allow-unregistered-dialect")
 
