@@ -32,6 +32,10 @@ def flip_floats(op, rw):
 
 
 FLIPS = [flip_integers, flip_floats]
+SINE = """func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %y = math.sin %x : tensor<8xf32>
+  return %y : tensor<8xf32>
+}"""
 
 
 def flipped(x, times=1, shift=1):
@@ -44,7 +48,9 @@ def flipped(x, times=1, shift=1):
 def test_a_chain_shares_one_executable_and_keeps_its_offsets(target, dtype):
     kind, op = f"tensor<3x7x{dtype}>", "math.sin" if dtype.is_float else "math.absi"
     body = "\n".join(f"%v{n + 1} = {op} %v{n} : {kind}" for n in range(7))
-    module = gr.compile(f"func.func @main(%v0: {kind}) -> {kind} {{ {body} return %v7 : {kind} }}", rules=FLIPS, target=target)
+    module = gr.compile(
+        f"func.func @main(%v0: {kind}) -> {kind} {{ {body} return %v7 : {kind} }}", rules=FLIPS, target=target
+    )
     x = np.arange(21).reshape(3, 7).astype(dtype.numpy)
     np.testing.assert_array_equal(module(x), flipped(x, 7))
     assert [(kernel.name, kernel.calls) for kernel in module.report.kernels] == [("flip", 7)]
@@ -57,7 +63,8 @@ def test_one_executable_for_each_signature(target):
         ("2x?x?xi32", ""),  # as ?x?
     ]  # fmt: skip
     text = "\n".join(
-        f"func.func @f{n}(%x: tensor<{t}>) -> tensor<{t}> {{ %y = math.absi %x {a} : tensor<{t}> return %y : tensor<{t}> }}"
+        f"func.func @f{n}(%x: tensor<{t}>) -> tensor<{t}> "
+        f"{{ %y = math.absi %x {a} : tensor<{t}> return %y : tensor<{t}> }}"
         for n, (t, a) in enumerate(calls)
     )
     module = gr.compile(text, rules=FLIPS, target=target)
@@ -71,25 +78,25 @@ def test_one_executable_for_each_signature(target):
 def test_calls_from_loops_branches_and_other_functions(target):
     module = gr.compile(
         """
-        func.func private @graft_flip_0(%x: tensor<?xf32>) -> tensor<?xf32> attributes {noinline} {
-          %y = math.sin %x : tensor<?xf32>
-          return %y : tensor<?xf32>
+        func.func private @graft_flip_0(%x: tensor<19xf32>) -> tensor<19xf32> attributes {noinline} {
+          %y = math.sin %x : tensor<19xf32>
+          return %y : tensor<19xf32>
         }
-        func.func @main(%x: tensor<?xf32>, %n: index, %more: i1) -> tensor<?xf32> {
+        func.func @main(%x: tensor<19xf32>, %n: index, %more: i1) -> tensor<19xf32> {
           %c0 = arith.constant 0 : index
           %c1 = arith.constant 1 : index
-          %looped = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> tensor<?xf32> {
-            %b = math.sin %a : tensor<?xf32>
-            %c = scf.if %more -> tensor<?xf32> {
-              %d = math.sin %b : tensor<?xf32>
-              scf.yield %d : tensor<?xf32>
+          %looped = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> tensor<19xf32> {
+            %b = math.sin %a : tensor<19xf32>
+            %c = scf.if %more -> tensor<19xf32> {
+              %d = math.sin %b : tensor<19xf32>
+              scf.yield %d : tensor<19xf32>
             } else {
-              scf.yield %b : tensor<?xf32>
+              scf.yield %b : tensor<19xf32>
             }
-            scf.yield %c : tensor<?xf32>
+            scf.yield %c : tensor<19xf32>
           }
-          %y = func.call @graft_flip_0(%looped) : (tensor<?xf32>) -> tensor<?xf32>
-          return %y : tensor<?xf32>
+          %y = func.call @graft_flip_0(%looped) : (tensor<19xf32>) -> tensor<19xf32>
+          return %y : tensor<19xf32>
         }""",
         rules=FLIPS,
         target=target,
@@ -150,7 +157,7 @@ def test_scalars_several_results_and_a_tie(target):
     assert_close(pairs, np.stack([x, -x], -1).reshape(6, 10))
     assert_close(old, 2 * start)
     for wrong in (random(6, 4), random(7, 5)):
-        with pytest.raises(gr.DeviceError, match="a size of '.*' is not [MN]"):
+        with pytest.raises(gr.DeviceError, match=r"a size of '.*' is not [MN]"):
             module(wrong, 0.5, start)
 
 
@@ -195,27 +202,27 @@ def test_empty_tensors(target):
     ],
 )
 def test_arguments_that_do_not_fit(arguments, message):
-    with pytest.raises(gr.SignatureError, match=r"the kernel is accumulate\(x: Tensor\[f32, M, N\], scale: f32") as caught:
+    with pytest.raises(
+        gr.SignatureError, match=r"the kernel is accumulate\(x: Tensor\[f32, M, N\], scale: f32"
+    ) as caught:
         accumulate.run(*arguments)
     assert message in str(caught.value)
 
 
 def test_rules_leave_grafted_kernels_alone():
     spoil = gr.rewrite(root="arith.addf", name="spoil")(lambda op, rw: rw.replace(op, op.lhs))
-    text = "func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> { %y = math.sin %x : tensor<8xf32> return %y : tensor<8xf32> }"
-    assert_close(gr.compile(text, rules=[*FLIPS, spoil])(random(8)), flipped(random(8)))
+    assert_close(gr.compile(SINE, rules=[*FLIPS, spoil])(random(8)), flipped(random(8)))
 
 
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
         (["--iree-hal-local-target-device-backends=vmvx"], "not on vmvx"),
-        (["--iree-hal-local-target-device-backends=llvm-cpu,vmvx"], "not on vmvx"),
+        ([f"--iree-hal-local-target-device-backends={name}" for name in ("llvm-cpu", "vmvx")], "not on vmvx"),
         (["--iree-hal-target-device=local", "--iree-hal-target-device=vulkan"], "the flags name 2"),
     ],
 )
 def test_other_targets_get_stock_code(flags, reason):
-    text = "func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> { %y = math.sin %x : tensor<8xf32> return %y : tensor<8xf32> }"
-    report = gr.compile(text, rules=flip_floats, flags=flags).report
+    report = gr.compile(SINE, rules=flip_floats, flags=flags).report
     assert report.matches("flip_floats") == 0
     assert reason in str(report)

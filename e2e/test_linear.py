@@ -34,7 +34,8 @@ def product(name, m, k, n, *, transposed=False, weight=None, element="f32", out=
       %zero = arith.constant 0.0 : {out}
       %e = tensor.empty({sizes}) : {y}
       %f = linalg.fill ins(%zero : {out}) outs(%e : {y}) -> {y}
-      %p = linalg.matmul {maps("m, k", "n, k", "m, n") if transposed else ""} ins(%x, %w : {x}, {w}) outs(%f : {y}) -> {y}
+      %p = linalg.matmul {maps("m, k", "n, k", "m, n") if transposed else ""}
+        ins(%x, %w : {x}, {w}) outs(%f : {y}) -> {y}
       {tail} : {y}
       return %y : {y}
     }}"""
@@ -72,11 +73,15 @@ def test_large_tiles(target):
     assert_close(module(random(1025, 5)), random(1025, 5) @ w)
 
 
-@pytest.mark.parametrize(("dtype", "out"), [(gr.f16, gr.f32), (gr.bf16, gr.f32), (gr.f16, gr.f16), (gr.bf16, gr.bf16)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "out"), [(gr.f16, gr.f32), (gr.bf16, gr.f32), (gr.f16, gr.f16), (gr.bf16, gr.bf16)], ids=str
+)
 def test_narrow_floats_are_summed_in_f32(target, dtype, out):
     x, w = random(33, 75, dtype=dtype.numpy), random(75, 21, dtype=dtype.numpy)
     types = {"element": dtype.name, "out": out.name}
-    module = gr.compile(product("fixed", 33, 75, 21, weight=w, **types) + product("given", 33, 75, 21, **types), target=target)
+    module = gr.compile(
+        product("fixed", 33, 75, 21, weight=w, **types) + product("given", 33, 75, 21, **types), target=target
+    )
     assert module.report.matches("linear") == 2
     half_a_step = {gr.f32: 1e-5, gr.f16: 2**-11, gr.bf16: 2**-8}[out]
     for y in (module.fixed(x), module.given(x, w)):
@@ -97,9 +102,13 @@ W = random(N, K)
 def generic(result, inputs, body, shape):
     """An elementwise op on (name, type, axes) inputs. The body reads %a, %b, … and defines %r."""
     names, types, axes = zip(*inputs, strict=True)
-    scalars = ", ".join(f"%{letter}: {t[:-1].rpartition('x')[2].removeprefix('tensor<')}" for letter, t in zip("abc", types, strict=False))
+    scalars = ", ".join(
+        f"%{letter}: {t[:-1].rpartition('x')[2].removeprefix('tensor<')}"
+        for letter, t in zip("abc", types, strict=False)
+    )
     return f"""
-      {result} = linalg.generic {{{maps(*axes, "b, m, n", loops="b, m, n")}, iterator_types = ["parallel", "parallel", "parallel"]}}
+      {result} = linalg.generic {{{maps(*axes, "b, m, n", loops="b, m, n")},
+          iterator_types = ["parallel", "parallel", "parallel"]}}
           ins({", ".join(names)} : {", ".join(types)}) outs(%e : {shape}) {{
         ^bb0({scalars}, %unused: f32):
           {body}
@@ -141,27 +150,50 @@ def dispatches(text, tmp_path, **options):
 
 @pytest.mark.parametrize(
     ("axes", "dynamic"),
-    [("n", False), ("", False), ("m, n", True), ("b, m, n", True), ("b, n", True), ("b, m", False), ("m", False), ("b, 0, n", False)],
+    [
+        ("n", False),
+        ("", False),
+        ("m, n", True),
+        ("b, m, n", True),
+        ("b, n", True),
+        ("b, m", False),
+        ("m", False),
+        ("b, 0, n", False),
+    ],
 )
 def test_an_operand_of_the_epilogue_may_be_broadcast_any_way(target, tmp_path, axes, dynamic):
     letters = axes.replace(",", "").split()
     shape = [{"b": B, "m": M, "n": N, "0": 1}[letter] for letter in letters]
     extra = kind(["?" if dynamic and letter in "bm" else size for letter, size in zip(letters, shape, strict=True)])
-    text = layer(extra, lambda y: generic("%y", [("%extra", extra, axes), ("%p", y, "b, m, n")], "%r = arith.subf %a, %b : f32", y), dynamic=dynamic)
+    text = layer(
+        extra,
+        lambda y: generic("%y", [("%extra", extra, axes), ("%p", y, "b, m, n")], "%r = arith.subf %a, %b : f32", y),
+        dynamic=dynamic,
+    )
     module, count = dispatches(text, tmp_path, target=target)
     x, other = random(B, M, K), random(*shape)
-    assert_close(module(x, other), other.reshape([size if letter in letters else 1 for letter, size in zip("bmn", (B, M, N), strict=True)]) - x @ W.T)
+    assert_close(
+        module(x, other),
+        other.reshape([size if letter in letters else 1 for letter, size in zip("bmn", (B, M, N), strict=True)])
+        - x @ W.T,
+    )
     assert count == 1
 
 
 def gelu(y):
     every = "b, m, n"
     halved = "%half = arith.constant 0.5 : f32\n%one = arith.constant 1.0 : f32\n%s = arith.addf %b, %one : f32\n"
-    scaled = "%k = arith.constant 0.70710678118654757 : f64\n%f = arith.truncf %k : f64 to f32\n%s = arith.mulf %a, %f : f32\n"
+    scaled = "%k = arith.constant 0.70710678118654757 : f64\n"
+    scaled += "%f = arith.truncf %k : f64 to f32\n%s = arith.mulf %a, %f : f32\n"
     return (
         generic("%biased", [("%p", y, every), ("%extra", kind([N]), "n")], "%r = arith.addf %a, %b : f32", y)
         + generic("%erf", [("%biased", y, every)], scaled + "%r = math.erf %s : f32", y)
-        + generic("%y", [("%biased", y, every), ("%erf", y, every)], halved + "%h = arith.mulf %a, %half : f32\n%r = arith.mulf %h, %s : f32", y)
+        + generic(
+            "%y",
+            [("%biased", y, every), ("%erf", y, every)],
+            halved + "%h = arith.mulf %a, %half : f32\n%r = arith.mulf %h, %s : f32",
+            y,
+        )
     )
 
 
@@ -185,27 +217,49 @@ def test_an_intermediate_that_is_needed_elsewhere_survives(target, kept):
     assert_close(other, {"%p": product, "%biased": biased, "%erf": np.vectorize(math.erf)(biased / math.sqrt(2))}[kept])
 
 
-@pytest.mark.parametrize(
-    ("element", "body", "reference"),
-    [
-        ("i1", "%c = arith.cmpf ugt, %b, %zero : f32\n%d = arith.andi %c, %a : i1\n%r = arith.select %d, %b, %zero : f32", lambda a, b: np.where(a & (b > 0), b, 0)),
-        ("i8", "%u = arith.uitofp %a : i8 to f32\n%r = arith.mulf %u, %b : f32", lambda a, b: a.view(np.uint8) * b),
-        ("i8", "%s = arith.addi %a, %a : i8\n%u = arith.sitofp %s : i8 to f32\n%r = arith.addf %u, %b : f32", lambda a, b: (a + a) + b),
-        ("i32", "%three = arith.constant 3 : i64\n%r = math.fpowi %b, %three : f32, i64", lambda a, b: b**3),
-        ("i32", "%i = linalg.index 1 : index\n%j = arith.index_cast %i : index to i32\n%u = arith.sitofp %j : i32 to f32\n%r = arith.addf %u, %b : f32", lambda a, b: b + np.arange(M)[:, None]),
-    ],
-    ids=["mask", "unsigned", "wraps", "power", "not-elementwise"],
-)  # fmt: skip
+EPILOGUES = {
+    "mask": (
+        "i1",
+        "%c = arith.cmpf ugt, %b, %zero : f32  %d = arith.andi %c, %a : i1  %r = arith.select %d, %b, %zero : f32",
+        lambda a, b: np.where(a & (b > 0), b, 0),
+    ),
+    "unsigned": (
+        "i8",
+        "%u = arith.uitofp %a : i8 to f32  %r = arith.mulf %u, %b : f32",
+        lambda a, b: a.view(np.uint8) * b,
+    ),
+    "wraps": (
+        "i8",
+        "%s = arith.addi %a, %a : i8  %u = arith.sitofp %s : i8 to f32  %r = arith.addf %u, %b : f32",
+        lambda a, b: (a + a) + b,
+    ),
+    "power": ("i32", "%three = arith.constant 3 : i64  %r = math.fpowi %b, %three : f32, i64", lambda a, b: b**3),
+    "not-elementwise": (
+        "i32",
+        "%i = linalg.index 1 : index  %j = arith.index_cast %i : index to i32 "
+        "%u = arith.sitofp %j : i32 to f32  %r = arith.addf %u, %b : f32",
+        lambda a, b: b + np.arange(M)[:, None],
+    ),
+}
+
+
+@pytest.mark.parametrize(("element", "body", "reference"), EPILOGUES.values(), ids=EPILOGUES)
 def test_epilogues_of_other_types(target, element, body, reference):
     extra = kind([N], element)
     text = layer(extra, lambda y: generic("%y", [("%extra", extra, "n"), ("%p", y, "b, m, n")], body, y))
     other = random(N) > 0 if element == "i1" else random(N, dtype=f"int{element[1:]}")
-    assert_close(gr.compile(text, target=target, require="linear")(random(B, M, K), other), reference(other, random(B, M, K) @ W.T))
+    assert_close(
+        gr.compile(text, target=target, require="linear")(random(B, M, K), other),
+        reference(other, random(B, M, K) @ W.T),
+    )
 
 
 def test_a_transposed_operand_is_not_fused_wrongly(target):
     extra = kind((N, M))
-    text = layer(extra, lambda y: generic("%y", [("%p", y, "b, m, n"), ("%extra", extra, "n, m")], "%r = arith.addf %a, %b : f32", y))
+    text = layer(
+        extra,
+        lambda y: generic("%y", [("%p", y, "b, m, n"), ("%extra", extra, "n, m")], "%r = arith.addf %a, %b : f32", y),
+    )
     module = gr.compile(text, target=target, require="linear")
     assert_close(module(random(B, M, K), random(N, M)), random(B, M, K) @ W.T + random(N, M).T)
 
@@ -218,9 +272,12 @@ def test_the_product_is_added_to_its_init(target):
 def test_constant_weights_are_packed_once_at_compile_time():
     w = random(64, 64)
     text = product("first", 8, 64, 64, weight=w) + product("second", 8, 64, 64, weight=w)
-    text = text.replace(dense(w), "dense_resource<w>") + f'{{-# dialect_resources: {{builtin: {{w: "0x04000000{w.tobytes().hex()}"}}}} #-}}'
+    text = (
+        text.replace(dense(w), "dense_resource<w>")
+        + f'{{-# dialect_resources: {{builtin: {{w: "0x04000000{w.tobytes().hex()}"}}}} #-}}'
+    )
     constants = set()
-    look = gr.ir_pass(on="flow.dispatch")(lambda call: constants.add(str(call.arguments[1].owner.attributes["value"])))
+    look = gr.ir_pass(on="flow.dispatch")(lambda call: constants.add(str(call.operands[3].owner.attributes["value"])))
     module = gr.compile(text, rules=["fast", look])
     assert [kernel.name for kernel in module.report.kernels] == ["matmul"]
     assert len(constants) == 1
@@ -237,7 +294,9 @@ def test_external_weights_are_packed_when_the_module_loads(target, tmp_path, lev
     archive.create_archive_file(str(tmp_path / "w.irpa"))
     places = []
     look = gr.ir_pass(on="flow.dispatch")(lambda call: places.append(call.parent.name))
-    module = gr.compile(text, rules=["fast", look], target=target, parameters=tmp_path / "w.irpa", flags=[f"--iree-opt-level={level}"])
+    module = gr.compile(
+        text, rules=["fast", look], target=target, parameters=tmp_path / "w.irpa", flags=[f"--iree-opt-level={level}"]
+    )
     assert sorted(places) == ["util.func", "util.initializer"]
     assert_close(module(random(3, 24)), random(3, 24) @ w)
 
@@ -254,7 +313,9 @@ def test_a_weight_that_the_program_changes_is_not_taken_for_constant(target):
 
 def test_what_it_leaves_to_iree_and_why():
     square = product("left", 40, 40, 40).replace("linalg.matmul", "linalg.matmul " + maps("k, m", "k, n", "m, n"))
-    integers = product("integers", 40, 8, 8, element="i32", out="i32", tail="%y = arith.addi %p, %p").replace("0.0", "0")
+    integers = product("integers", 40, 8, 8, element="i32", out="i32", tail="%y = arith.addi %p, %p").replace(
+        "0.0", "0"
+    )
     module = gr.compile(square + integers + product("short", 1, 8, 8))
     assert module.report.matches("linear") == 0
     for reason in ("left-hand matrix is transposed", "not f32, f16 or bf16", "do not pay for packing"):
@@ -278,9 +339,14 @@ def test_with_other_flags(flags):
 
 
 @pytest.mark.parametrize(
-    ("triple", "cpu", "instruction"), [("aarch64", "generic", "fmla"), ("x86_64", "znver4", "zmm"), ("x86_64", "haswell", "vfmadd")]
+    ("triple", "cpu", "instruction"),
+    [("aarch64", "generic", "fmla"), ("x86_64", "znver4", "zmm"), ("x86_64", "haswell", "vfmadd")],
 )
 def test_cross_compiles_to_the_targets_vectors(tmp_path, triple, cpu, instruction):
     flags = [f"--iree-llvmcpu-target-triple={triple}-linux-gnu", f"--iree-llvmcpu-target-cpu={cpu}"]
-    gr.compile(layer(kind([N]), gelu), flags=[*flags, f"--iree-hal-dump-executable-intermediates-to={tmp_path}"], require="linear")
+    gr.compile(
+        layer(kind([N]), gelu),
+        flags=[*flags, f"--iree-hal-dump-executable-intermediates-to={tmp_path}"],
+        require="linear",
+    )
     assert instruction in next(tmp_path.glob("*.s")).read_text()

@@ -192,7 +192,9 @@ def test_nan_and_infinity(target):
     def special(a: Tensor[f32, N], b: Tensor[f32, N], y: Out[f32, 7, N]):
         for i in gl.parallel(N):
             p, q = a[i], b[i]
-            for row, value in enumerate([min(p, q), max(p, q), p < q, p != q, gl.isnan(p), gl.isinf(p), gl.isfinite(p)]):
+            for row, value in enumerate(
+                [min(p, q), max(p, q), p < q, p != q, gl.isnan(p), gl.isinf(p), gl.isfinite(p)]
+            ):
                 y[row, i] = value
 
     values = np.float32([np.nan, np.inf, -np.inf, 0, 1.5])

@@ -39,7 +39,13 @@ def run_or_refuse(kernel, dtype, *arrays, target, flags):
 def test_integers(target, flags, dtype):
     names = "add sub mul floordiv mod and_ or_ xor lt le gt ge eq ne".split()
     functions = [getattr(operator, name) for name in names]
-    functions += [lambda a, b: a >> 3, lambda a, b: a << 2, lambda a, b: ~a, lambda a, b: abs(a), lambda a, b: a**2 // 7]
+    functions += [
+        lambda a, b: a >> 3,
+        lambda a, b: a << 2,
+        lambda a, b: ~a,
+        lambda a, b: abs(a),
+        lambda a, b: a**2 // 7,
+    ]
 
     @gr.kernel
     def table(a: Tensor[dtype, N], b: Tensor[dtype, N], y: Out[dtype, len(functions) + 2, N]):
@@ -91,7 +97,9 @@ def test_every_narrow_float_converts_both_ways(target, flags, dtype):
         up, down = convert.run(narrow, wide, target=target, flags=flags)
         normal = ~(abs(wide) < np.finfo(np.float32).tiny)  # a GPU may flush f32's subnormals
         np.testing.assert_array_equal(up[normal], exact[normal])
-        np.testing.assert_array_equal(down.astype(np.float32)[normal], wide.astype(dtype.numpy).astype(np.float32)[normal])
+        np.testing.assert_array_equal(
+            down.astype(np.float32)[normal], wide.astype(dtype.numpy).astype(np.float32)[normal]
+        )
 
 
 def test_casts(target, flags):

@@ -41,7 +41,9 @@ def read(op: Any, rw: gr.Rewriter) -> Contraction:
     rw.require(all(0 not in value.type.shape for value in op.operands), "an operand is empty")
 
     # The loops are (batch, m, n, k), whatever the maps make of them.
-    x_loops, weight_loops, result_loops = ([axis.position for axis in m.value.results] for m in op.attributes["indexing_maps"])
+    x_loops, weight_loops, result_loops = (
+        [axis.position for axis in m.value.results] for m in op.attributes["indexing_maps"]
+    )
     *leading, n, k = range(init.type.rank + 1)
     rw.require(x_loops == [*leading, k], "the left-hand matrix is transposed or broadcast")
     rw.require(result_loops == [*leading, n], "the result is transposed")
@@ -66,6 +68,8 @@ def graft(found: Contraction, rw: gr.Rewriter) -> None:
     *leading, depth = gr.shape_of(found.x)
     columns = gr.shape_of(found.weight)[-2 if found.transposed else -1]
     epilogue = gr.Epilogue.absorb(rw, found.result, (*leading, columns), addend=found.init)
-    tiling = schedule.choose(rw.target, *(size if isinstance(size, int) else -1 for size in (found.rows, columns, depth)))
+    tiling = schedule.choose(
+        rw.target, *(size if isinstance(size, int) else -1 for size in (found.rows, columns, depth))
+    )
     panels = packing.pack(found.weight, found.transposed, tiling.width)
     epilogue.replace(rw, schedule.matmul(found.x, panels, epilogue, tiling, N=columns, U=epilogue.dtype))

@@ -40,14 +40,20 @@ def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
         down = 1 / tiling.rows if rows < 0 else gl.cdiv(rows, tiling.rows)
         across = 1 / tiling.width if columns < 0 else gl.cdiv(columns, tiling.width)
         spills = down > 1 and depth * tiling.width * 4 > _PANEL_BYTES
-        return down * across * (max(sums, loads, _SUMS_IN_FLIGHT) + loads / 8 + spills * tiling.vectors / 2), tiling.width
+        return down * across * (
+            max(sums, loads, _SUMS_IN_FLIGHT) + loads / 8 + spills * tiling.vectors / 2
+        ), tiling.width
 
-    tilings = [Tiling(r, v, lanes) for r in range(1, 9) for v in range(1, 9) if (r + 1) * v + spare <= target.vector_registers]
+    tilings = [
+        Tiling(r, v, lanes) for r in range(1, 9) for v in range(1, 9) if (r + 1) * v + spare <= target.vector_registers
+    ]
     return min(tilings, key=cycles)
 
 
 @gr.kernel
-def matmul(x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]) -> None:
+def matmul(
+    x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
+) -> None:
     height, lanes = tiling.rows, tiling.lanes
     tiles = gl.cdiv(R, height)
     blocks = max(gl.cdiv(R, _BLOCK_ROWS), min(gl.cdiv(_ENOUGH_WORKGROUPS, max(P, 1)), tiles // 8), 1)

@@ -1,4 +1,4 @@
-"""The matmul kernel for GPUs: a workgroup stages tiles of both operands in its memory, and each thread sums a few elements."""
+"""The matmul kernel for GPUs: tiles of both operands are staged in workgroup memory, for all its threads."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -29,11 +29,18 @@ def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
     """Sizes are negative where dynamic. The largest tile takes 12 KB and 128 threads, which every device has."""
     if min(rows, columns) >= 1024:  # enough tiles to fill a GPU, so reuse counts for more
         return Tiling(down=8, across=16, rows=8, columns=8)
-    return Tiling(down=8, across=16, rows=4 if rows < 0 else min(4, gl.cdiv(rows, 8)), columns=4 if columns < 0 else min(4, gl.cdiv(columns, 16)))
+    return Tiling(
+        down=8,
+        across=16,
+        rows=4 if rows < 0 else min(4, gl.cdiv(rows, 8)),
+        columns=4 if columns < 0 else min(4, gl.cdiv(columns, 16)),
+    )
 
 
 @gr.kernel
-def matmul(x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]) -> None:
+def matmul(
+    x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
+) -> None:
     threads, height, depth = tiling.down * tiling.across, tiling.down * tiling.rows, tiling.depth
     # The extra column keeps the threads that write one row of x in different banks.
     left, right = gl.shared(f32, depth, height + 1), gl.shared(f32, depth, W)
@@ -53,10 +60,13 @@ def matmul(x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue
             gl.barrier()
             for k in range(depth):
                 a, b = [left[k, i] for i in rows], [right[k, j] for j in columns]
-                sums = [[gl.fma(p, q, total) for q, total in zip(b, line)] for p, line in zip(a, sums)]
+                sums = [
+                    [gl.fma(p, q, total) for q, total in zip(b, line, strict=True)]
+                    for p, line in zip(a, sums, strict=True)
+                ]
             gl.barrier()
-        for i, line in zip(rows, sums):
-            for j, total in zip(columns, line):
+        for i, line in zip(rows, sums, strict=True):
+            for j, total in zip(columns, line, strict=True):
                 row, column = top + i, panel * W + j
                 if (R % height == 0 or row < R) and (N % W == 0 or column < N):
                     y[row, column] = epilogue(total, row, column)

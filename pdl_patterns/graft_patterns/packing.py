@@ -15,12 +15,12 @@ R, C, K, P, W = gr.dims("*R C K P W")
 
 
 def pack(weight: ir.Value, transposed: bool, width: int) -> ir.Value:
-    """A K×N matrix, or the transpose of one, as ⌈N / width⌉ × K × width, padded with zeros."""
+    """A matrix of shape (K, N), or the transpose of one, as (cdiv(N, width), K, width), padded with zeros."""
 
     def on_host(array: NDArray[Any]) -> NDArray[Any]:
-        matrix = array.reshape(array.shape[-2:])
+        matrix: NDArray[Any] = array.reshape(array.shape[-2:])
         matrix = matrix.T if transposed else matrix
-        panels = np.zeros((gl.cdiv(matrix.shape[1], width), len(matrix), width), array.dtype)
+        panels = np.zeros((gl.cdiv(len(matrix.T), width), len(matrix), width), array.dtype)
         for number, panel in enumerate(panels):
             columns = matrix[:, number * width : (number + 1) * width]
             panel[:, : columns.shape[1]] = columns

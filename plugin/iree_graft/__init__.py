@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from iree_graft._constants import precompute as precompute
     from iree_graft._devices import devices as devices
     from iree_graft._dims import dims as dims
-    from iree_graft._operands import shape_of as shape_of
     from iree_graft._elementwise import origin as origin
     from iree_graft._epilogue import Epilogue as Epilogue
     from iree_graft._kernel import Kernel as Kernel
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from iree_graft._module import Module as Module
     from iree_graft._module import empty as empty
     from iree_graft._module import load as load
+    from iree_graft._operands import shape_of as shape_of
     from iree_graft._report import Report as Report
     from iree_graft._rewriter import Rewriter as Rewriter
     from iree_graft._rules import Rule as Rule

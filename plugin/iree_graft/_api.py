@@ -5,7 +5,6 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
@@ -15,6 +14,7 @@ from iree_graft._devices import TARGET_FLAGS
 from iree_graft._iree_compiler import Invocation, Session
 from iree_graft._loading import RuleSpec, load_rules
 from iree_graft._module import Module, Parameters, read_aligned
+from iree_graft._onnx import import_onnx, is_onnx
 from iree_graft._report import Report
 from iree_graft.errors import CompileError, UsageError
 
@@ -64,7 +64,9 @@ def _merge(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:
     return [*(flag for flag in defaults if flag.lstrip("-").partition("=")[0] not in given), *flags]
 
 
-def _run(session: Session, model: Any, plan: _driver.Plan, report: Report, declarations: dict[str, str], output: int) -> None:
+def _run(
+    session: Session, model: Any, plan: _driver.Plan, report: Report, declarations: dict[str, str], output: int
+) -> None:
     diagnostics: list[tuple[str, str]] = []
     with Invocation(session, lambda *found: diagnostics.append(found)) as invocation:
         try:
@@ -92,11 +94,8 @@ def _read(invocation: Invocation, model: Any) -> bool:
         model = model.encode()
     if isinstance(model, bytes):
         return invocation.parse(session.wrap(model, "model.mlir"))
-    is_path = isinstance(model, str | os.PathLike)
-    if not is_path and type(model).__name__ != "ModelProto":
-        raise UsageError(f"a model is a path, MLIR text, an ir.Module or an onnx.ModelProto, not {type(model).__name__}")
-    if is_path and Path(model).suffix.lower() != ".onnx":
+    if is_onnx(model):
+        return invocation.adopt(import_onnx(model, session.context).operation)
+    if isinstance(model, str | os.PathLike):
         return invocation.parse(session.open(os.fspath(model)))
-    from iree_graft._onnx import import_onnx
-
-    return invocation.adopt(import_onnx(model, session.context).operation)
+    raise UsageError(f"a model is a path, MLIR text, an ir.Module or an onnx.ModelProto, not {type(model).__name__}")

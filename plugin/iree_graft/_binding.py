@@ -41,9 +41,13 @@ class Binding:
         bound.apply_defaults()
         given = {name: _as_value(value) for name, value in bound.arguments.items()}
 
-        shapes = {name: self._read(name, spec, given[name]) for name, spec in signature.tensors.items() if name in given}
+        shapes = {
+            name: self._read(name, spec, given[name]) for name, spec in signature.tensors.items() if name in given
+        }
         # Static sizes first, so that they win over run-time ones; formulas last, when their dims are known.
-        facts = [(name, *fact) for name in shapes for fact in zip(signature.tensors[name].shape, shapes[name], strict=True)]
+        facts = [
+            (name, *fact) for name in shapes for fact in zip(signature.tensors[name].shape, shapes[name], strict=True)
+        ]
         for name, size, extent in sorted(facts, key=lambda fact: (not isinstance(fact[1], Dim), _is_dynamic(fact[2]))):
             if isinstance(size, Dim) and size not in self.sizes:
                 self.sizes[size] = extent
@@ -151,9 +155,11 @@ def constant_key(name: str, value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return type(value), tuple(constant_key(name, item) for item in value)
     if isinstance(value, ir.Value | Value):
-        raise SignatureError(f"'{name}' is a compile-time parameter; to pass a run-time value, annotate it as f32, i32, …")
+        raise SignatureError(
+            f"'{name}' is a compile-time parameter; to pass a run-time value, annotate it as f32, i32, …"
+        )
     try:
         hash(value)
     except TypeError:
         raise SignatureError(f"'{name}' is a compile-time parameter, so it must be hashable") from None
-    return type(value), value.hex() if isinstance(value, float) else value
+    return id(type(value)), value.hex() if isinstance(value, float) else value

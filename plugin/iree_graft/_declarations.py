@@ -61,7 +61,9 @@ class Declaration:
             return tuple(
                 Entry(scalar, numpy_type(scalar), None)
                 if scalar
-                else Entry(element, numpy_type(element), tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1]))
+                else Entry(
+                    element, numpy_type(element), tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1])
+                )
                 for sizes, element, scalar in _ENTRY.findall(part)
             )
 
@@ -69,8 +71,8 @@ class Declaration:
         return cls(name, entries(inputs), entries(outputs))
 
     def __str__(self) -> str:
-        results = ", ".join(map(str, self.outputs))
-        return f"{self.name}({', '.join(map(str, self.inputs))}) -> {results if len(self.outputs) == 1 else f'({results})'}"
+        inputs, outputs = (", ".join(map(str, entries)) for entries in (self.inputs, self.outputs))
+        return f"{self.name}({inputs}) -> {outputs if len(self.outputs) == 1 else f'({outputs})'}"
 
     def mismatch(self, cause: str) -> SignatureError:
         return SignatureError(f"{cause}; expected {self}")

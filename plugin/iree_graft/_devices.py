@@ -26,5 +26,6 @@ def devices() -> list[DeviceInfo]:
 
     found = [DeviceInfo("cpu", "local-task", "this machine's processor", TARGET_FLAGS["cpu"])]
     for device in list_devices("vulkan"):
-        found.append(DeviceInfo("vulkan", f"vulkan://{device['path']}", device["name"], TARGET_FLAGS["vulkan"]))
+        flags = (*TARGET_FLAGS["vulkan"], *["--iree-vulkan-target=llvmpipe"] * device["name"].startswith("llvmpipe"))
+        found.append(DeviceInfo("vulkan", f"vulkan://{device['path']}", device["name"], flags))
     return found

@@ -52,7 +52,9 @@ def _describe(argument: Argument) -> str:
     if isinstance(argument, Value):
         return argument.dtype.name
     role = "" if not argument.written else "out " if argument.tensor is None else "inout "
-    return role + "".join(f"{size if isinstance(size, int) else '?'}x" for size in argument.shape) + f"{argument.dtype}[]"
+    return (
+        role + "".join(f"{size if isinstance(size, int) else '?'}x" for size in argument.shape) + f"{argument.dtype}[]"
+    )
 
 
 def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body: Body) -> list[ir.Value]:
@@ -131,7 +133,9 @@ class _Executable:
                 if isinstance(argument, Value):
                     bound.append(Value((next(next_scalar),), argument.dtype))
                     continue
-                shape = tuple(size if isinstance(size, int) else Value.size(next(next_scalar)) for size in argument.shape)
+                shape = tuple(
+                    size if isinstance(size, int) else Value.size(next(next_scalar)) for size in argument.shape
+                )
                 storage = storage_type(argument.dtype, self._scope.find_target())
                 view = _view(next(next_output if argument.tensor is None else next_input), storage, shape)
                 bound.append(BoundBuffer(view, argument.dtype, storage, shape, argument.written))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from iree_graft import _phases, _reflection
+from iree_graft import _onnx, _phases, _reflection
 from iree_graft._apply import Printing, apply_rules
 from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
@@ -109,6 +109,10 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
                 _reflection.record_declarations(scope.module)
             offsets.visit(phase, progress)
         progress.advance(_phases.PHASES[last])
+    except Failed:
+        if progress.at == "start":
+            _onnx.explain_old_opset(scope.module)
+        raise
     finally:
         scope.cache.clear()  # its handles would keep the context from being freed
         scope.step_cache.clear()
@@ -134,27 +138,27 @@ class _Progress:
     def __init__(self, invocation: Invocation, plan: Plan) -> None:
         self._invocation = invocation
         self._plan = plan
-        self._at = plan.first
+        self.at = plan.first
 
     def advance(self, phase: str) -> None:
-        if phase != self._at:
+        if phase != self.at:
             self.run_to(phase)
 
     def run_to(self, phase: str) -> None:
         plan = self._plan
         # When IREE resumes among the executable phases it dumps the earlier ones again, with later IR.
-        resumed = plan.dump_folder and self._at != plan.first and self._at.startswith("executable")
+        resumed = plan.dump_folder and self.at != plan.first and self.at.startswith("executable")
         scratch = tempfile.mkdtemp() if resumed else ""
         self._invocation.set_dump_folder(scratch or plan.dump_folder)
-        succeeded = self._invocation.run(self._at, phase, plan.mode)
+        succeeded = self._invocation.run(self.at, phase, plan.mode)
         if scratch:
             for dump in Path(scratch).iterdir():
-                if _phases.position(dump.suffixes[-2][1:]) > _phases.position(self._at):
+                if _phases.position(dump.suffixes[-2][1:]) > _phases.position(self.at):
                     shutil.move(dump, Path(plan.dump_folder, dump.name))
             shutil.rmtree(scratch)
         if not succeeded:
             raise Failed
-        self._at = phase
+        self.at = phase
 
 
 class _Offsets:

@@ -87,7 +87,9 @@ def input_axes(op: ir.Operation) -> list[tuple[int | None, ...]] | None:
     if op.name != "linalg.generic" or any("parallel" not in str(kind) for kind in op.attributes["iterator_types"]):
         return None
     *maps, output = (list(attribute.value.results) for attribute in op.attributes["indexing_maps"])
-    if len(set(output)) != len(op.attributes["iterator_types"]) or not all(isinstance(e, ir.AffineDimExpr) for e in output):
+    if len(set(output)) != len(op.attributes["iterator_types"]) or not all(
+        isinstance(e, ir.AffineDimExpr) for e in output
+    ):
         return None
     found = []
     for value, expressions in zip(op.operands, maps, strict=False):
@@ -137,18 +139,15 @@ def read_elementwise(op: ir.Operation) -> Elementwise | None:
     if op.name.startswith(("arith.", "math.")):
         inputs = [(value, identity if isinstance(value.type, ir.ShapedType) else ()) for value in op.operands]
         step = _step(op, tuple(range(len(inputs))))
-        return step and Elementwise(result, list(inputs), [step], len(inputs))
-    if op.name in _NAMED and "indexing_maps" not in op.attributes:
-        axes = [identity] * (len(op.operands) - 1)
-    else:
-        axes = input_axes(op)
+        return Elementwise(result, list(inputs), [step], len(inputs)) if step else None
+    axes = [identity] * (len(op.operands) - 1) if op.name in _NAMED else input_axes(op)
     return None if axes is None else _read_body(op, list(zip(op.operands, axes, strict=False)))
 
 
 # Named ops whose operands all have the result's shape. Their bodies say what they compute.
 _NAMED = {
     f"linalg.{name}"
-    for name in "add sub mul div max min powf select exp log abs ceil floor negf sqrt rsqrt square tanh erf reciprocal map".split()
+    for name in "map add sub mul div max min powf select exp log abs ceil floor negf sqrt rsqrt square tanh erf".split()
 }
 
 
@@ -166,7 +165,7 @@ def _read_body(op: ir.Operation, inputs: list[tuple[ir.Value, tuple[int | None, 
         return None
     positions = {value: position for position, value in enumerate(arguments[: len(inputs)] + captured)}
     inputs = [*inputs, *((value, ()) for value in captured)]
-    steps = []
+    steps: list[Step] = []
     for inner in body:
         if inner.name != "arith.constant":
             if len(inner.results) != 1 or (step := _step(inner, tuple(positions[v] for v in inner.operands))) is None:

@@ -56,7 +56,9 @@ class Epilogue:
         return dtype_of(self.last.type)
 
     @classmethod
-    def absorb(cls, rw: "Rewriter", source: ir.Value, shape: Sequence[Any], addend: ir.Value | None = None) -> "Epilogue":
+    def absorb(
+        cls, rw: "Rewriter", source: ir.Value, shape: Sequence[Any], addend: ir.Value | None = None
+    ) -> "Epilogue":
         """Take as many consumers of `source` as can go without an intermediate being needed elsewhere.
 
         `shape` gives the source's sizes, as `iree_graft.shape_of` does. `addend`, of that shape, is
@@ -203,7 +205,9 @@ def _is_zero(tensor: ir.Value) -> bool:
 class BoundEpilogue:
     """An epilogue inside a kernel."""
 
-    def __init__(self, dtype: Any, steps: list[Step], result: int, sources: list[tuple[_Input, Any, Any, bool]]) -> None:
+    def __init__(
+        self, dtype: Any, steps: list[Step], result: int, sources: list[tuple[_Input, Any, Any, bool]]
+    ) -> None:
         self._dtype = dtype
         self._steps = steps
         self._result = result

@@ -1,6 +1,7 @@
 """The only module that touches private names of `iree.compiler`."""
 
 import ctypes
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -106,6 +107,7 @@ class Session:
         del self._session
         _retired.append((holder, self._modules))
         del holder
+        gc.collect()  # kernels' closures leave cycles, which would keep a model's weights in memory
         _free_retired()
 
     @property

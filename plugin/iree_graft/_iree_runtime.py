@@ -12,6 +12,7 @@ from iree_graft.errors import DeviceError
 
 # What IREE's generated code assumes of every buffer.
 ALIGNMENT = 64
+_SMALLEST_LOAN = 16384  # bytes; fewer are copied faster than they are imported
 
 _DRIVERS = {"cpu": "local-task", "vulkan": "vulkan"}
 _DEVICE_MEMORY = int(rt.MemoryType.DEVICE_LOCAL)
@@ -77,15 +78,16 @@ class Device:
         """A buffer view with the array's contents. Where that is the array's own memory, it joins `loans`."""
         element = element_type(array.dtype)
         data = array.ravel().view(np.uint8) if array.size else aligned_bytes(ALIGNMENT)  # Vulkan has no empty buffer
-        if self.is_host and data.flags.writeable and data.__array_interface__["data"][0] % ALIGNMENT == 0:
-            buffer = self._allocator.import_host_allocation(data, _DEVICE_MEMORY, _USAGE)
+        if self.is_host and len(data) >= _SMALLEST_LOAN and data.flags.writeable and data.ctypes.data % ALIGNMENT == 0:
+            # Through DLPack the runtime holds a reference to `data` for just as long as it uses it.
+            buffer = self.hal.from_dlpack_capsule(data.__dlpack__()).get_buffer()
             loans.append(data)
         else:
             usage = _USAGE if self.is_host else int(rt.BufferUsage.DEFAULT)
             buffer = self._allocator.allocate_buffer_copy(_DEVICE_MEMORY, usage, self.hal, data)
-        return rt.HalBufferView(buffer, array.shape, element).ref
+        return rt.HalBufferView(buffer, array.shape, element)
 
-    def download(self, results: Arguments, position: int) -> Any:
+    def download(self, results: rt.VmVariantList, position: int) -> Any:
         """A result as an array, or as a Python number if it is a scalar."""
         found = results.get_variant(position)
         if not isinstance(found, rt.VmRef):

@@ -48,7 +48,11 @@ class Kernel:
 
         def arguments(bound: Iterator[Any]) -> dict[str, Any]:
             return {
-                name: next(bound) if name not in constants else value.bind(bound) if isinstance(value, Epilogue) else value
+                name: next(bound)
+                if name not in constants
+                else value.bind(bound)
+                if isinstance(value, Epilogue)
+                else value
                 for name, value in call.arguments.items()
             }
 
@@ -56,7 +60,13 @@ class Kernel:
             sizes = static | {dim: Value.size(size.scalar) for dim, size in zip(dynamic, bound, strict=False)}
             return compile_body(self.function, target, sizes, call.types, bound[len(dynamic) :], arguments)
 
-        identity = (self, frozenset(static.items()), tuple(dynamic), tuple(constants.items()), frozenset(call.types.items()))
+        identity = (
+            self,
+            frozenset(static.items()),
+            tuple(dynamic),
+            tuple(constants.items()),
+            frozenset(call.types.items()),
+        )
         results = dispatch(self.name, identity, operands, body)
         return results[0] if len(results) == 1 else tuple(results)
 

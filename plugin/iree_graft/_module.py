@@ -86,7 +86,7 @@ def _await_return(loans: list[NDArray[Any]]) -> None:
     deadline = time.monotonic() + _LONGEST_LOAN if loans else 0
     while loans and time.monotonic() < deadline:
         if sys.getrefcount(loans[-1]) > 2:
-            os.sched_yield()
+            time.sleep(0)  # the worker needs the interpreter's lock to let go
         else:
             loans.pop()
 
@@ -106,7 +106,9 @@ class _Session:
         return self._started
 
     @staticmethod
-    def _initialize(bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str]) -> tuple[_iree_runtime.Device, Any]:
+    def _initialize(
+        bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str]
+    ) -> tuple[_iree_runtime.Device, Any]:
         failures = []
         for name in devices:
             try:
@@ -140,11 +142,17 @@ class Module:
         for name in bytecode.function_names:
             handle = bytecode.lookup_function(name)
             declaration = handle.reflection.get(KEY) or (declarations or {}).get(name)
-            if not name.startswith("__") and not name.endswith("$async") and not (declaration or "").startswith("async"):
+            if (
+                not name.startswith("__")
+                and not name.endswith("$async")
+                and not (declaration or "").startswith("async")
+            ):
                 self.functions[name] = Function(self, name, handle, declaration)
 
     def __repr__(self) -> str:
-        return f"<module with {', '.join(str(f.signature or f.name) for f in self.functions.values()) or 'no functions'}>"
+        return (
+            f"<module with {', '.join(str(f.signature or f.name) for f in self.functions.values()) or 'no functions'}>"
+        )
 
     def __getitem__(self, name: str) -> Function:
         if name not in self.functions:

@@ -1,6 +1,7 @@
-"""Imports an ONNX model straight into a compile's context."""
+"""ONNX models: importing one straight into a compile's context."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
@@ -8,6 +9,7 @@ from iree.compiler import ir
 from iree_graft.errors import UsageError
 
 _OLDEST_OPSET = 17  # IREE lowers few ops from before it
+_OPSET = "torch.onnx_meta.opset_version"
 
 
 def import_onnx(model: Any, context: ir.Context) -> ir.Module:
@@ -32,3 +34,20 @@ def import_onnx(model: Any, context: ir.Context) -> ir.Module:
     except Exception as error:  # protobuf, onnx and the importer each have kinds of their own
         raise UsageError(f"cannot import {name}: {error}") from error
     return module
+
+
+def is_onnx(model: Any) -> bool:
+    if isinstance(model, str | os.PathLike):
+        return Path(model).suffix.lower() == ".onnx"
+    return type(model).__name__ == "ModelProto"
+
+
+def explain_old_opset(module: ir.Operation) -> None:
+    """After a failed compile: IREE's own message names an op, and not the way out."""
+    for function in module.regions[0].blocks[0]:
+        if _OPSET in function.attributes and (opset := function.attributes[_OPSET].value) < _OLDEST_OPSET:
+            with module.context:
+                module.location.emit_error(
+                    f"the model is at ONNX opset {opset}, which IREE hardly supports; give the .onnx file itself "
+                    f"as the input, or import it with `iree-import-onnx --opset-version {_OLDEST_OPSET}`"
+                )

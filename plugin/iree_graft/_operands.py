@@ -84,11 +84,15 @@ class Operand:
             return flow.TensorEmptyOp(_tensor_type(self._shape, self.buffer.dtype), dynamic_sizes(self._shape)).result
         count = (math.prod(self._shape),)
         start, length = ([cast(bound, index).scalar] for bound in (0, *count))
-        flat = flow.TensorSliceOp(_tensor_type(count, self.buffer.dtype), result, self.dims, start, length, dynamic_sizes(count))
+        flat = flow.TensorSliceOp(
+            _tensor_type(count, self.buffer.dtype), result, self.dims, start, length, dynamic_sizes(count)
+        )
         return self._reshape(flat.result, count, self._shape)
 
     def _reshape(self, value: ir.Value, old: Sequence[Extent], new: Sequence[Extent]) -> ir.Value:
-        return flow.TensorReshapeOp(_tensor_type(new, self.buffer.dtype), value, dynamic_sizes(old), dynamic_sizes(new)).result
+        return flow.TensorReshapeOp(
+            _tensor_type(new, self.buffer.dtype), value, dynamic_sizes(old), dynamic_sizes(new)
+        ).result
 
 
 def _is_empty(shape: Sequence[Extent]) -> bool:

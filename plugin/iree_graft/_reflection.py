@@ -8,11 +8,11 @@ from iree_graft import _walk
 from iree_graft._declarations import KEY
 
 
-
-
 def _undeclared(module: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
     """Each synchronous wrapper, with its declaration in IREE's format."""
-    functions = {op.attributes["sym_name"].value: op for op in module.regions[0].blocks[0] if op.operation.name == "util.func"}
+    functions = {
+        op.attributes["sym_name"].value: op for op in module.regions[0].blocks[0] if op.operation.name == "util.func"
+    }
     for name, wrapper in functions.items():
         body = functions.get(f"{name}$async")
         if body is None or not len(body.regions[0].blocks):
@@ -31,7 +31,11 @@ def _undeclared(module: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
 def _type_of(value: ir.Value) -> str:
     """The tensor type that a buffer view is imported as or exported from; else the value's own type."""
     for op in (_walk.producer(value), *_walk.users(value)):
-        if op is not None and op.name in ("hal.tensor.import", "hal.tensor.export") and "buffer_view" in str(value.type):
+        if (
+            op is not None
+            and op.name in ("hal.tensor.import", "hal.tensor.export")
+            and "buffer_view" in str(value.type)
+        ):
             return str(op.attributes["target_encoding" if op.name.endswith("import") else "source_encoding"])
     return str(value.type)
 
@@ -44,6 +48,6 @@ def record_declarations(module: ir.Operation) -> None:
     """Store them where IREE stores its own, so that a loaded module can check its arguments."""
     with module.context:
         for function, text in _undeclared(module):
-            known = function.attributes["iree.reflection"] if "iree.reflection" in function.attributes else ()
+            known = function.attributes.get("iree.reflection", ())
             entries = {KEY: ir.StringAttr.get(text)} | {entry.name: entry.attr for entry in known}
             function.attributes["iree.reflection"] = ir.DictAttr.get(entries)

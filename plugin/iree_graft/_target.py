@@ -59,7 +59,13 @@ def find_target(session: Session, module: ir.Operation) -> Target:
 
 def converted_at_input(session: Session) -> dict[str, str]:
     """The types that the input phase replaces. It would not do so in the buffers of a kernel that is already there."""
-    changes = ("demote-f64-to-f32", "demote-f32-to-f16", "demote-i64-to-i32", "promote-f16-to-f32", "promote-bf16-to-f32")
+    changes = (
+        "demote-f64-to-f32",
+        "demote-f32-to-f16",
+        "demote-i64-to-i32",
+        "promote-f16-to-f32",
+        "promote-bf16-to-f32",
+    )
     found = {
         change.split("-")[1]: f"--iree-input-{change} would change this kernel; run its rule at the input phase"
         for change in changes

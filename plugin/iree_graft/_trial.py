@@ -10,11 +10,13 @@ from iree.compiler.dialects import func
 from iree_graft._api import compile
 from iree_graft._kernel import Kernel
 from iree_graft._rules import ir_pass
-from iree_graft._types import dtype_for
+from iree_graft._types import DType, dtype_for
 from iree_graft.errors import KernelError, RuleError
 
 
-def run_kernel(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], target: str, flags: Sequence[str]) -> Any:
+def run_kernel(
+    kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], target: str, flags: Sequence[str]
+) -> Any:
     arrays = [argument for argument in (*args, *kwargs.values()) if isinstance(argument, np.ndarray)]
 
     @ir_pass(name=kernel.name, phase="start")
@@ -34,13 +36,15 @@ def run_kernel(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any], t
         main.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, [v.type for v in values]))
 
     try:
-        results = compile(b"module {}", rules=build, target=target, flags=["--iree-input-demote-f64-to-f32=false", *flags])(*arrays)
+        results = compile(
+            b"module {}", rules=build, target=target, flags=["--iree-input-demote-f64-to-f32=false", *flags]
+        )(*arrays)
     except (KernelError, RuleError) as error:  # the pass is ours, so leave it out of the message
         raise (error.__cause__ or error) from None
     outputs = [spec.element for spec in kernel.signature.tensors.values() if spec.role != "Tensor"]
     # IR integers have no sign, so the results take theirs from the signature.
     signed = [
-        result.view(element.numpy) if getattr(element, "kind", "") == "uint" else result
+        result.view(element.numpy) if isinstance(element, DType) and element.kind == "uint" else result
         for result, element in zip(results if isinstance(results, tuple) else [results], outputs, strict=True)
     ]
     return tuple(signed) if len(signed) > 1 else signed[0]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from iree.compiler import api
+from iree.compiler import api, ir
 from iree.compiler.tools import binaries
 
 from iree_graft import _driver, _files, _iree_compiler
@@ -14,6 +14,7 @@ from iree_graft._apply import Printing
 from iree_graft._cli.arguments import GRAFT_FLAGS, CommandLine, split_flag
 from iree_graft._iree_compiler import Invocation, Session
 from iree_graft._loading import load_rules
+from iree_graft._onnx import import_onnx, is_onnx
 from iree_graft._phases import PHASES
 from iree_graft._report import Report
 from iree_graft.errors import UsageError
@@ -33,10 +34,10 @@ def main(line: CommandLine) -> int:
 
     # The process is about to end, so nothing here is freed.
     session, report = Session(), Report()
-    source = session.open(path)
+    source = import_onnx(path, session.context) if is_onnx(path) else session.open(path)
     try:
         with _files.replacing(line.last("o", "-")) as file, _iree_compiler.open_output(file.fileno()) as output:
-            pieces = session.split(source) if line.switch("split-input-file") else [source]
+            pieces = session.split(source) if line.switch("split-input-file") and not is_onnx(path) else [source]
             results = [_compile(session, piece, line, plan, report, output, kind) for piece in pieces]
             if line.all("graft-report"):
                 with _files.replacing(line.last("graft-report")) as report_file:
@@ -53,7 +54,7 @@ def main(line: CommandLine) -> int:
 
 def _compile(
     session: Session,
-    source: api.Source,
+    source: api.Source | ir.Module,
     line: CommandLine,
     plan: _driver.Plan,
     report: Report,
@@ -64,7 +65,7 @@ def _compile(
         invocation.set_verify(line.switch("verify", True))
         if pattern := line.last("remarks-filter"):
             invocation.set_remarks(pattern, line.last("remarks-output-file", "mlir-remarks.yaml"))
-        if not invocation.parse(source):
+        if not (invocation.adopt(source.operation) if isinstance(source, ir.Module) else invocation.parse(source)):
             return False
         try:
             _driver.run(invocation, plan, report)

@@ -11,7 +11,9 @@ def main(arguments: Sequence[str]) -> int:
     argparse.ArgumentParser("graft devices", description=description).parse_args(arguments)
     found = devices()
     for device in found:
-        print(f"{device.target}: {device.name}\n  run with     --device={device.uri}\n  compile with {' '.join(device.flags)}")
+        print(f"{device.target}: {device.name}")
+        print(f"  run with     --device={device.uri}")
+        print(f"  compile with {' '.join(device.flags)}")
     if all(device.target != "vulkan" for device in found):
         print("vulkan: no device; without a GPU, Mesa's lavapipe is one (Debian: mesa-vulkan-drivers)")
     return 0

@@ -60,12 +60,16 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _open(options: argparse.Namespace, flags: list[str]) -> gr.Module:
-    pairs = (("model", text) if Path(text).exists() or "=" not in text else text.split("=", 1) for text in options.parameters)
+    pairs = (
+        ("model", text) if Path(text).exists() or "=" not in text else text.split("=", 1) for text in options.parameters
+    )
     parameters = {scope: path for scope, path in pairs}  # noqa: C416 (the pairs are lists)
     if Path(options.model).suffix.lower() != ".vmfb":
         rules = [rule for rule in options.rules or ["fast"] if rule != "none"]
         target = options.target or ("vulkan" if (options.device or "").startswith("vulkan") else "cpu")
-        return gr.compile(Path(options.model), rules=rules, target=target, flags=flags, device=options.device, parameters=parameters)
+        return gr.compile(
+            Path(options.model), rules=rules, target=target, flags=flags, device=options.device, parameters=parameters
+        )
     if options.rules or flags:
         raise UsageError(f"{options.model} is already compiled, so it takes no --rules or --iree- flags")
     return gr.load(options.model, device=options.device or options.target, parameters=parameters)
@@ -96,4 +100,6 @@ def _random(entry: Entry | None, seed: int) -> Any:
     if entry is None or entry.dtype is None or None in (entry.shape or ()):
         raise ValueError("the function does not declare this argument with a static shape")
     generator, shape = np.random.default_rng(seed), tuple(size or 0 for size in entry.shape or ())
-    return (generator.integers(0, 2, shape) if entry.dtype.kind in "iub" else generator.standard_normal(shape)).astype(entry.dtype)
+    return (generator.integers(0, 2, shape) if entry.dtype.kind in "iub" else generator.standard_normal(shape)).astype(
+        entry.dtype
+    )

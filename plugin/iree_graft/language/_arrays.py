@@ -39,7 +39,9 @@ class Array:
     is_result: bool = False
 
     @classmethod
-    def whole(cls, memref: ir.Value, dtype: DType, storage: DType, shape: Any, writable: bool, is_result: bool = False) -> "Array":
+    def whole(
+        cls, memref: ir.Value, dtype: DType, storage: DType, shape: Any, writable: bool, is_result: bool = False
+    ) -> "Array":
         axes = tuple(_Axis(axis, 1, size) for axis, size in enumerate(shape))
         return cls(memref, dtype, storage, (0,) * len(shape), axes, writable, is_result)
 

@@ -62,7 +62,9 @@ class _Interpreter(Expressions):
         for position, node in enumerate(statements):
             # An early exit under a run-time condition: the rest of the block moves into the other branch.
             absorbs = isinstance(node, ast.If) and _source.leaves_early(node)
-            ending = self._statement(node, statements[position + 1 :] if absorbs else (), natural_end if absorbs else "")
+            ending = self._statement(
+                node, statements[position + 1 :] if absorbs else (), natural_end if absorbs else ""
+            )
             if ending is not None or absorbs:
                 return ending
         return None
@@ -111,7 +113,9 @@ class _Interpreter(Expressions):
         def branch(statements: Sequence[ast.stmt]) -> Any:
             ending = self._block([*statements, *rest], natural_end)
             if ending is not None and ending.kind != natural_end:
-                advice = "set a flag, and test it in a `while`" if ending.kind != "continue" else "nest the rest instead"
+                advice = (
+                    "set a flag, and test it in a `while`" if ending.kind != "continue" else "nest the rest instead"
+                )
                 raise Mistake(f"`{ending.kind}` cannot leave a loop under a run-time condition; {advice}")
             return ending and ending.value
 
@@ -133,9 +137,10 @@ class _Interpreter(Expressions):
         items = self._Call(node.iter, in_for=True) if isinstance(node.iter, ast.Call) else self.evaluate(node.iter)
         element: Callable[[Any], Any] = operator.pos
         if isinstance(items, Array):
-            items, element = Range(items.shape[0]), items.__getitem__
+            element = items.__getitem__
+            items = Range(items.shape[0])
         if not isinstance(items, RunTimeLoop):
-            return self._unroll(node, (self.assign(node.target, item) for item in unrolled(items)))
+            return self._unroll(node, map(functools.partial(self.assign, node.target), unrolled(items)))
 
         def body(position: Any) -> None:
             self.assign(node.target, position if isinstance(position, tuple) else element(position))
@@ -181,7 +186,9 @@ class _Interpreter(Expressions):
     def _store(self, holder: Any, key: Any, value: Any) -> None:
         context = _context.current()
         if context.depth and not isinstance(holder, Array) and not _control.is_tracked(holder, self.roots):
-            raise Mistake("under a run-time loop or condition, only the kernel's own lists and dicts can be assigned to")
+            raise Mistake(
+                "under a run-time loop or condition, only the kernel's own lists and dicts can be assigned to"
+            )
         holder[key] = value
 
     def _unpack(self, targets: Sequence[ast.expr], items: list[Any]) -> None:
@@ -202,7 +209,9 @@ class _Interpreter(Expressions):
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value is not None:
             value = self.evaluate(node.value)
-            annotation = self.evaluate(node.annotation) if isinstance(node.annotation, ast.Name | ast.Attribute) else None
+            annotation = (
+                self.evaluate(node.annotation) if isinstance(node.annotation, ast.Name | ast.Attribute) else None
+            )
             self.assign(node.target, cast(value, annotation) if isinstance(annotation, DType) else value)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
@@ -256,7 +265,9 @@ def compile_body(
     node = _source.find_definition(function)
     if node is None:
         place = _locations.definition(function)
-        raise KernelError(f"{place}: cannot read the source of '{function.__name__}'; a kernel must be in a file or cell")
+        raise KernelError(
+            f"{place}: cannot read the source of '{function.__name__}'; a kernel must be in a file or cell"
+        )
     context = _context.Context(target, ir.InsertionPoint.current.block)
     with _context.entered(context):
         values = arguments(map(_as_array, bound))
@@ -268,4 +279,11 @@ def compile_body(
 def _as_array(argument: BoundBuffer | Value) -> Array | Value:
     if isinstance(argument, Value):
         return argument
-    return Array.whole(argument.memref, argument.dtype, argument.storage, argument.shape, argument.writable, is_result=argument.writable)
+    return Array.whole(
+        argument.memref,
+        argument.dtype,
+        argument.storage,
+        argument.shape,
+        argument.writable,
+        is_result=argument.writable,
+    )

@@ -11,7 +11,18 @@ from iree_graft._types import boolean, index
 from iree_graft.language import _context
 from iree_graft.language._context import Mistake
 from iree_graft.language._operators import select
-from iree_graft.language._state import MISSING, Fixed, Leaf, Slot, Snapshot, Unset, flatten, layout_of, rebuild, types_of
+from iree_graft.language._state import (
+    MISSING,
+    Fixed,
+    Leaf,
+    Slot,
+    Snapshot,
+    Unset,
+    flatten,
+    layout_of,
+    rebuild,
+    types_of,
+)
 from iree_graft.language._values import Value, cast, is_natural
 
 _CONFLICT = Unset("its type, or its compile-time value, depends on a run-time loop or condition")
@@ -126,7 +137,9 @@ class _Loop:
         seen += assigned
         layout = None if self._independent else layout_of(seen, varying=True)
         if layout is None:
-            shared = Unset("the iterations of gl.parallel and gl.grid are independent, so none sees another's variables")
+            shared = Unset(
+                "the iterations of gl.parallel and gl.grid are independent, so none sees another's variables"
+            )
             slot.set(shared if self._independent else _CONFLICT)
             self._layouts.pop(slot, None)
             return True
@@ -156,7 +169,9 @@ class _Loop:
             erase_now(op)
             del context.allocations[allocated:]
         if block is not None:
-            _yield(block, lambda: [p for slot, layout in self._layouts.items() for p in flatten(layout, assigned[slot])])
+            _yield(
+                block, lambda: [p for slot, layout in self._layouts.items() for p in flatten(layout, assigned[slot])]
+            )
         for slot in assigned:
             if isinstance(slot.get(), Unset) and slot.get() is MISSING:
                 slot.set(Unset("it is set only inside a run-time loop, which may not run at all"))

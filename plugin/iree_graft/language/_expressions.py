@@ -65,7 +65,9 @@ def unrolled(items: Any) -> Iterator[Any]:
     """The items of a compile-time loop."""
     for count, item in enumerate(items):
         if count == MAX_UNROLLED:
-            raise Mistake(f"a compile-time loop may run {MAX_UNROLLED} times at most; `for … in range` runs at run time")
+            raise Mistake(
+                f"a compile-time loop may run {MAX_UNROLLED} times at most; `for … in range` runs at run time"
+            )
         yield item
 
 
@@ -145,7 +147,9 @@ class Expressions:
         return entries
 
     def _JoinedStr(self, node: ast.JoinedStr) -> str:
-        return "".join(str(self.evaluate(getattr(p, "value", p) if isinstance(p, ast.FormattedValue) else p)) for p in node.values)
+        return "".join(
+            str(self.evaluate(getattr(p, "value", p) if isinstance(p, ast.FormattedValue) else p)) for p in node.values
+        )
 
     def _BinOp(self, node: ast.BinOp) -> Any:
         return self.binary(node.op, self.evaluate(node.left), self.evaluate(node.right))
@@ -164,7 +168,8 @@ class Expressions:
         if position == len(node.values) - 1:
             return value
         sides = [lambda: self._BoolOp(node, position + 1), lambda: value]
-        return _control.choose(value, *(sides if isinstance(node.op, ast.And) else sides[::-1]), roots=self.roots)
+        then, otherwise = sides if isinstance(node.op, ast.And) else sides[::-1]
+        return _control.choose(value, then, otherwise, self.roots)
 
     def _Compare(self, node: ast.Compare) -> Any:
         def chain(left: Any, position: int) -> Any:
@@ -178,7 +183,9 @@ class Expressions:
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         condition = self.evaluate(node.test)
-        return _control.choose(condition, lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse), self.roots)
+        return _control.choose(
+            condition, lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse), self.roots
+        )
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
         def generate(position: int) -> Iterator[Any]:
@@ -207,7 +214,8 @@ class Expressions:
         return _Closure(self, Function(node, frame.origin, frame, signature_of(node.args, defaults, keywords)))
 
     def _Call(self, node: ast.Call, in_for: bool = False) -> Any:
-        callee, args, kwargs = self.evaluate(node.func), list(self._items(node.args)), {}
+        callee, args = self.evaluate(node.func), list(self._items(node.args))
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs.update(value if keyword.arg is None else {keyword.arg: value})
@@ -224,7 +232,9 @@ class Expressions:
             raise Mistake("a kernel cannot call a kernel; move the shared code into a plain function")
         if isinstance(callee, FunctionType) and not _is_ours(callee) and (run_time or _uses_language(callee)):
             if node := _source.find_definition(callee):
-                return self.invoke(Function(node, callee, None, inspect.signature(callee, follow_wrapped=False)), args, kwargs)
+                return self.invoke(
+                    Function(node, callee, None, inspect.signature(callee, follow_wrapped=False)), args, kwargs
+                )
         elif run_time and callable(callee) and getattr(callee, "__hash__", None):
             callee = REPLACEMENTS.get(callee, callee)
         return callee(*args, **kwargs)

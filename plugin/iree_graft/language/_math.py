@@ -9,7 +9,6 @@ from iree_graft._types import f32, i32, index
 from iree_graft.language._operators import select, single_precision
 from iree_graft.language._values import Value, emit, in_lanes, is_natural, unify, widen
 
-
 _IN_HARDWARE = ("sqrt", "rsqrt", "floor", "ceil", "roundeven")
 
 

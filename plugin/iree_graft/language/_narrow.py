@@ -31,7 +31,7 @@ def _converts_f16(target: Target | None) -> bool:
 
 def _target() -> Target | None:
     context = _context.active()
-    return context and context.target
+    return context.target if context else None
 
 
 def _raw(name: str, parts: Sequence[ir.Value], dtype: DType, width: int | None) -> list[ir.Value]:
@@ -99,7 +99,12 @@ def _encode(value: Value, dtype: DType) -> Value:
 
 def bitcast(x: Value, dtype: DType) -> Value:
     """The same bits, as another type of the same size."""
-    if not isinstance(x, Value) or not isinstance(dtype, DType) or x.dtype.bits != dtype.bits or index in (x.dtype, dtype):
+    if (
+        not isinstance(x, Value)
+        or not isinstance(dtype, DType)
+        or x.dtype.bits != dtype.bits
+        or index in (x.dtype, dtype)
+    ):
         raise Mistake(f"cannot take the bits of {x} as {dtype}")
     if not x.dtype.is_float and not dtype.is_float:
         return cast(x, dtype)

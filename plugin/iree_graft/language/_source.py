@@ -16,7 +16,9 @@ def _definitions(text: str) -> dict[int, list[Definition]]:
     found: dict[int, list[Definition]] = {}
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, Definition):
-            found.setdefault(min([node, *getattr(node, "decorator_list", ())], key=lambda n: n.lineno).lineno, []).append(node)
+            found.setdefault(
+                min([node, *getattr(node, "decorator_list", ())], key=lambda n: n.lineno).lineno, []
+            ).append(node)
     return found
 
 
@@ -31,7 +33,7 @@ def find_definition(function: FunctionType) -> Definition | None:
     nodes = [node for node in nodes if getattr(node, "name", "<lambda>") == code.co_name]
     if len(nodes) > 1:  # lambdas on one line: take the one whose body the code ends with
         spans = {(line, end, column, last) for line, end, column, last in code.co_positions()}
-        nodes = [node for node in nodes if isinstance(node, ast.Lambda) and _span(node.body) in spans][:1]
+        return next((node for node in nodes if isinstance(node, ast.Lambda) and _span(node.body) in spans), None)
     return nodes[0] if nodes else None
 
 

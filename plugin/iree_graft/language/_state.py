@@ -60,7 +60,7 @@ class Snapshot:
 
     def undo(self) -> dict[Slot, Any]:
         """Put the contents back, and return what had been assigned since."""
-        changes = {}
+        changes: dict[Slot, Any] = {}
         for holder, before in self._saved.values():
             if isinstance(holder, list):
                 if len(holder) != len(before):
@@ -69,7 +69,9 @@ class Snapshot:
                 changes |= {Slot(holder, at): new for at, new in enumerate(holder) if new is not before[at]}
                 holder[:] = before
             else:
-                changes |= {Slot(holder, key): new for key, new in holder.items() if new is not before.get(key, MISSING)}
+                changes |= {
+                    Slot(holder, key): new for key, new in holder.items() if new is not before.get(key, MISSING)
+                }
                 holder.clear()
                 holder.update(before)
         return changes
@@ -115,7 +117,9 @@ def layout_of(values: Sequence[Any], varying: bool = False) -> Any:
         return Leaf(dtype, width, dtype.kind == "index" and all(map(is_natural, values)))
     if not varying and all(_same(first, value) for value in values):
         return Fixed(first)
-    if type(first) in (list, tuple) and all(type(value) is type(first) and len(value) == len(first) for value in values):
+    if type(first) in (list, tuple) and all(
+        type(value) is type(first) and len(value) == len(first) for value in values
+    ):
         members = [layout_of(group, varying) for group in zip(*values, strict=True)]
         return None if any(member is None for member in members) else type(first)(members)
     return Fixed(first) if all(_same(first, value) for value in values) else None

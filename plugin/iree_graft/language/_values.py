@@ -34,7 +34,9 @@ class Value:
     __slots__ = ("dtype", "first", "natural", "parts", "width")
     __array_ufunc__ = None  # so that NumPy's scalars leave arithmetic with a Value to it
 
-    def __init__(self, parts: Sequence[ir.Value], dtype: DType, width: int | None = None, natural: bool = False) -> None:
+    def __init__(
+        self, parts: Sequence[ir.Value], dtype: DType, width: int | None = None, natural: bool = False
+    ) -> None:
         self.parts = tuple(parts)
         self.dtype = dtype
         self.width = width

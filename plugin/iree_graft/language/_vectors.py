@@ -33,7 +33,9 @@ def vector(lanes: Sequence[Any]) -> Any:
     """A vector of these scalars."""
     width, values = _width(len(lanes)), unify(*lanes)
     parts, dtype = [value.scalar for value in values], values[0].dtype
-    return Value(parts if in_lanes() else [create("vector.from_elements", *part_types(dtype, width), parts)], dtype, width)
+    return Value(
+        parts if in_lanes() else [create("vector.from_elements", part_types(dtype, width)[0], parts)], dtype, width
+    )
 
 
 def iota(width: int, dtype: DType = i32) -> Any:
@@ -67,7 +69,9 @@ def load(array: Any, width: int, *, masked: bool = False, fill: Any = 0) -> Any:
         return vector([_control.choose(*pair, lambda: fill) for pair in zip(inside, reads, strict=True)])
     if count is None:
         return array.load_with("vector.load", width, array.address()[0])
-    return array.load_with("vector.maskedload", width, array.address()[0], _mask(count, width), array.encode(fill, width))
+    return array.load_with(
+        "vector.maskedload", width, array.address()[0], _mask(count, width), array.encode(fill, width)
+    )
 
 
 def store(array: Any, value: Any, *, masked: bool = False) -> None:
@@ -116,7 +120,9 @@ def _lanes(value: Value, start: int, count: int) -> Value:
     if in_lanes():
         return Value(value.parts[start : start + count], value.dtype, count)
     mask = {"mask": ir.DenseI64ArrayAttr.get(list(range(start, start + count)))}
-    return Value([create("vector.shuffle", *part_types(value.dtype, count), value.parts * 2, mask)], value.dtype, count)
+    return Value(
+        [create("vector.shuffle", part_types(value.dtype, count)[0], value.parts * 2, mask)], value.dtype, count
+    )
 
 
 def reduce_sum(value: Any) -> Any:

@@ -1,0 +1,109 @@
+"""A small transformer block through ONNX, against ONNX Runtime: the main job without its download."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+from support import CPU_FLAGS, assert_close, random
+
+import iree_graft as gr
+
+WIDTH, HIDDEN = 24, 52
+
+
+def make_model(nodes, inputs, outputs, weights, opset):
+    def declare(shapes):
+        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+
+    initializers = [numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in weights.items()]
+    graph = helper.make_graph(nodes, "block", declare(inputs), declare(outputs), initializers)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=7)
+
+
+def node(kind, inputs, outputs, **attributes):
+    return helper.make_node(kind, inputs.split(), outputs.split(), **attributes)
+
+
+def block(batch, length):
+    """Attention and a feed-forward layer, as exporters wrote them at opset 11."""
+    nodes, weights = [], {"root2": 2**0.5, "one": 1, "half": 0.5}
+
+    def linear(x, y, rows, columns):
+        weights.update({f"{y}.w": random(rows, columns, seed=len(weights)) / rows**0.5, f"{y}.b": random(columns)})
+        nodes.extend([node("MatMul", f"{x} {y}.w", f"{y}.p"), node("Add", f"{y}.b {y}.p", y)])
+
+    for name in "qkv":
+        linear("x", name, WIDTH, WIDTH)
+    nodes += [
+        node("Transpose", "k", "kt", perm=[0, 2, 1]),
+        node("MatMul", "q kt", "scores"),
+        node("Unsqueeze", "mask", "masks", axes=[1]),
+        node("Add", "scores masks", "masked"),
+        node("Softmax", "masked", "attention", axis=2),
+        node("MatMul", "attention v", "mixed"),
+    ]
+    linear("mixed", "up", WIDTH, HIDDEN)
+    nodes += [node("Div", "up root2", "a"), node("Erf", "a", "b"), node("Add", "b one", "c")]
+    nodes += [node("Mul", "up c", "d"), node("Mul", "d half", "gelu")]
+    linear("gelu", "down", HIDDEN, WIDTH)
+    nodes.append(node("Add", "down x", "y"))
+    shape = [batch, length, WIDTH]
+    return make_model(nodes, {"x": shape, "mask": shape[:2]}, {"y": shape}, weights, opset=11)
+
+
+def reference(model, *inputs):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return session.run(None, {spec.name: value for spec, value in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def through_the_tools(model, folder, import_flags, *flags):
+    onnx.save(model, folder / "m.onnx")
+    subprocess.run(["iree-import-onnx", "m.onnx", "-o", "m.mlir", *import_flags], cwd=folder, check=True)
+    command = ["iree-compile", f"--iree-load-plugin={gr.plugin_path()}", "m.mlir", "-o", "m.vmfb", *CPU_FLAGS, *flags]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+INPUTS = random(2, 7, WIDTH), random(2, 7)
+
+
+@pytest.mark.parametrize("sizes", [(2, 7), ("batch", "length")], ids=["static", "dynamic"])
+def test_from_python(target, sizes):
+    model = block(*sizes)
+    module = gr.compile(model, target=target)
+    assert module.report.matches("linear") == 5
+    assert_close(module(*INPUTS), reference(model, *INPUTS)[0])
+    assert model.opset_import[0].version == 11
+
+
+def test_through_the_plugin_flag(tmp_path):
+    model = block("batch", "length")
+    done = through_the_tools(model, tmp_path, ["--opset-version=17"], "--graft-rules=fast", "--graft-require=linear")
+    assert done.returncode == 0, done.stderr
+    module = gr.load(tmp_path / "m.vmfb")
+    assert_close(module(*INPUTS), reference(model, *INPUTS)[0])
+    with pytest.raises(gr.SignatureError, match=r"expected block\(float32\[\?, \?, 24\], float32\[\?, \?\]\)"):
+        module(*INPUTS[::-1])
+
+
+def test_a_model_with_no_grafts_still_checks_its_arguments(tmp_path):
+    onnx.save(make_model([node("Relu", "x", "y")], {"x": [3]}, {"y": [3]}, {}, 17), tmp_path / "m.onnx")
+    module = gr.compile(tmp_path / "m.onnx")
+    with pytest.raises(gr.SignatureError, match=r"expected block\(float32\[3\]\)"):
+        module.main(random(4))
+    module.save(tmp_path / "m.vmfb")  # stock IREE's bytes, which hold no signature
+    with pytest.raises(gr.SignatureError, match="expected 3 but have 4"):
+        gr.load(tmp_path / "m.vmfb")(random(4))
+
+
+def test_the_plugin_takes_the_onnx_file_itself(tmp_path):
+    model = block(2, 7)
+    refused = through_the_tools(model, tmp_path, [], "--graft-rules=fast")
+    assert refused.returncode == 1
+    assert "--opset-version 17" in refused.stderr
+    subprocess.run(
+        ["graft", "compile", "m.onnx", "-o", "m.vmfb", "--graft-rules=fast", *CPU_FLAGS], cwd=tmp_path, check=True
+    )
+    assert_close(gr.load(tmp_path / "m.vmfb")(*INPUTS), reference(model, *INPUTS)[0])
