@@ -39,7 +39,7 @@ def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
         sums, loads = tiling.rows * tiling.vectors, tiling.rows + tiling.vectors
         down = 1 / tiling.rows if rows < 0 else gl.cdiv(rows, tiling.rows)
         across = 1 / tiling.width if columns < 0 else gl.cdiv(columns, tiling.width)
-        spills = down > 1 and depth * tiling.width * 4 > _PANEL_BYTES
+        spills = not 0 <= rows <= tiling.rows and depth * tiling.width * 4 > _PANEL_BYTES
         return down * across * (
             max(sums, loads, _SUMS_IN_FLIGHT) + loads / 8 + spills * tiling.vectors / 2
         ), tiling.width
@@ -54,58 +54,61 @@ def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
 def matmul(
     x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
 ) -> None:
-    height, lanes = tiling.rows, tiling.lanes
+    height = tiling.rows
     tiles = gl.cdiv(R, height)
     blocks = max(gl.cdiv(R, _BLOCK_ROWS), min(gl.cdiv(_ENOUGH_WORKGROUPS, max(P, 1)), tiles // 8), 1)
     tiles_each = max(gl.cdiv(tiles, blocks), 1)
     # The tiles of a workgroup take turns to prefetch the next panel, which is seldom in any cache.
     stride = gl.cdiv(W, tiles_each)
-    # A lone tile waits for memory instead, which serves two streams faster than one.
-    streams = 2 if isinstance(tiles, int) and tiles == 1 else 1
+    # The sums go through memory, so that the epilogue, whose code can be long, is a loop.
     result = gl.scratch(f32, height, W)
     for block, panel in gl.grid(gl.cdiv(tiles, tiles_each), P):
         for tile in range(min(tiles_each, tiles - block * tiles_each)):
-            top = (block * tiles_each + tile) * height
-            # Past the last row we compute the last row again, and drop it.
-            rows = [x[top + r if r == 0 or _divides(height, R) else min(top + r, R - 1)] for r in range(height)]
-            sums = [[gl.full(lanes, 0.0) for _ in range(tiling.vectors)] for _ in rows]
-            for step in range(K // streams):  # unrolled further, LLVM would spill the sums
-                if streams == 1:
-                    gl.prefetch(panels[panel + 1, 0, (tile * K + step) * stride :], level=2)
-                for k in [step + stream * (K // streams) for stream in range(streams)]:
-                    sums = _accumulate(sums, rows, panels[panel, k], k)
-            for k in range(K - K % streams, K):
-                sums = _accumulate(sums, rows, panels[panel, k], k)
-            # Through memory, so that the epilogue is a loop: its code can be long.
-            for r, line in enumerate(sums):
-                for v, total in enumerate(line):
-                    gl.store(result[r, v * lanes :], total)
-            _finish(result, epilogue, y, top, panel * W, lanes)
+            first = (block * tiles_each + tile) * height
+            # The last tile moves up to fit: rows at fixed distances from one pointer load much faster.
+            top = max(min(first, R - height), 0)
+            if height < R:
+                ahead = panels[panel + 1, 0, tile * K * stride :]
+                _multiply([x[top + r] for r in range(height)], panels[panel], result, tiling, 1, ahead, stride)
+            else:  # a lone tile waits for memory, which serves two streams faster than one
+                _multiply([x[min(r, R - 1)] for r in range(height)], panels[panel], result, tiling, 2)
+            for row in range(first, min(first + height, R)):
+                _finish(result[row - top], epilogue, y, row, panel * W, tiling.lanes)
 
 
-def _divides(step: int, size: Any) -> bool:
-    return isinstance(size, int) and size % step == 0
+def _multiply(
+    rows: Any, panel: Any, result: Any, tiling: Tiling, streams: int, ahead: Any = None, stride: Any = 0
+) -> None:
+    lanes = tiling.lanes
+    sums = [[gl.full(lanes, 0.0) for _ in range(tiling.vectors)] for _ in rows]
+
+    def accumulate(k: Any) -> None:
+        weights = [f32(gl.load(panel[k, v * lanes :], lanes)) for v in range(tiling.vectors)]
+        for row, line in zip(rows, sums, strict=True):
+            element = gl.full(lanes, f32(row[k]))
+            for v, weight in enumerate(weights):
+                line[v] = gl.fma(element, weight, line[v])
+
+    for step in range(K // streams):  # unrolled further, LLVM would spill the sums
+        if ahead is not None:
+            gl.prefetch(ahead[step * stride :], level=2)
+        for stream in gl.unroll(streams):
+            accumulate(step + stream * (K // streams))
+    for k in range(K - K % streams, K):
+        accumulate(k)
+    for r, line in enumerate(sums):
+        for v, total in enumerate(line):
+            gl.store(result[r, v * lanes :], total)
 
 
-def _accumulate(sums: Any, rows: Any, weights: Any, k: Any) -> Any:
-    lanes = sums[0][0].width
-    vectors = [f32(gl.load(weights[v * lanes :], lanes)) for v in range(len(sums[0]))]
-    updated = []
-    for row, line in zip(rows, sums, strict=True):
-        element = gl.full(lanes, f32(row[k]))
-        updated.append([gl.fma(element, weight, total) for weight, total in zip(vectors, line, strict=True)])
-    return updated
+def _finish(sums: Any, epilogue: gr.Epilogue, y: Any, row: Any, left: Any, lanes: int) -> None:
+    def put(j: Any, masked: bool) -> None:
+        value = epilogue(gl.load(sums[j:], lanes), row, left + j, masked=masked)
+        gl.store(y[row, left + j :], value, masked=masked)
 
-
-def _finish(result: Any, epilogue: gr.Epilogue, y: Any, top: Any, left: Any, lanes: int) -> None:
-    def put(r: Any, j: Any, masked: bool) -> None:
-        value = epilogue(gl.load(result[r, j:], lanes), top + r, left + j, masked=masked)
-        gl.store(y[top + r, left + j :], value, masked=masked)
-
-    for r in range(min(len(result), R - top)):
-        if N % W == 0 or left + W <= N:
-            for j in gl.unroll(0, W, lanes):
-                put(r, j, False)
-        else:
-            for j in range(0, N - left, lanes):
-                put(r, j, True)
+    if N % W == 0 or left + W <= N:
+        for j in gl.unroll(0, W, lanes):
+            put(j, False)
+    else:
+        for j in range(0, N - left, lanes):
+            put(j, True)

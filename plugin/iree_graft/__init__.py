@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from iree_graft._constants import constant_value as constant_value
     from iree_graft._constants import is_constant as is_constant
     from iree_graft._constants import precompute as precompute
+    from iree_graft._devices import DeviceInfo as DeviceInfo
     from iree_graft._devices import devices as devices
     from iree_graft._dims import dims as dims
     from iree_graft._elementwise import origin as origin
@@ -60,7 +61,7 @@ _HOMES = {
     "_api": "compile",
     "_cli.main": "plugin_path",
     "_constants": "constant constant_value is_constant precompute",
-    "_devices": "devices",
+    "_devices": "DeviceInfo devices",
     "_dims": "dims",
     "_operands": "shape_of",
     "_elementwise": "origin",

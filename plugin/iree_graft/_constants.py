@@ -52,9 +52,10 @@ def constant_value(value: ir.Value) -> NDArray[Any] | None:
             return np.broadcast_to(np.array(attribute), shape)
         flat = np.frombuffer(raw_elements(attribute, count * dtype.bytes) if count else b"", dtype.numpy)
         return np.broadcast_to(flat[0] if attribute.is_splat else flat.reshape(shape), shape)
-    if isinstance(attribute, ir.DenseResourceElementsAttr):
-        return _resource(attribute, dtype.numpy)
-    return None
+    try:  # the bindings do not downcast to this kind by themselves
+        return None if attribute is None else _resource(ir.DenseResourceElementsAttr(attribute), dtype.numpy)
+    except ValueError:
+        return None
 
 
 def _resource(attribute: ir.DenseResourceElementsAttr, dtype: np.dtype[Any]) -> NDArray[Any] | None:

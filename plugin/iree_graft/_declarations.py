@@ -84,6 +84,8 @@ class Declaration:
         return [self._fit(position, *pair) for position, pair in enumerate(zip(self.inputs, arguments, strict=True))]
 
     def _fit(self, position: int, entry: Entry, argument: Any) -> Any:
+        if type(argument) is np.ndarray and argument.shape == entry.shape and argument.dtype is entry.dtype:
+            return argument
         try:
             array = np.asarray(argument)
             if entry.dtype is not None and type(argument) in (list, tuple, int, float, bool):

@@ -71,4 +71,7 @@ def evaluate(size: Size | int, known: Mapping[Dim, Any]) -> Any:
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b`, rounded up, for a positive `b`. It also works on the sizes in a signature."""
-    return (a + (b - 1)) // b
+    less = b - 1
+    if getattr(b, "natural", False):  # a run-time size: knowing that it stays one keeps index arithmetic cheap
+        less.natural = True
+    return (a + less) // b

@@ -53,12 +53,12 @@ def element_type(dtype: np.dtype[Any]) -> int:
 
 
 @functools.cache
-def _dtype(element: int) -> np.dtype[Any]:
-    if element == int(rt.HalElementType.BFLOAT_16):
+def _dtype(element: Any) -> np.dtype[Any]:
+    if int(element) == int(rt.HalElementType.BFLOAT_16):
         import ml_dtypes
 
         return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(rt.HalElementType.map_to_dtype(rt.HalElementType(element)))
+    return np.dtype(rt.HalElementType.map_to_dtype(rt.HalElementType(int(element))))
 
 
 class Device:
@@ -95,7 +95,7 @@ class Device:
         view = found.deref(rt.HalBufferView, True)
         if view is None:
             raise DeviceError(f"result {position} is neither a tensor nor a scalar")
-        shape, dtype, size = view.shape, _dtype(int(view.element_type)), view.byte_length
+        shape, dtype, size = view.shape, _dtype(view.element_type), view.byte_length
         if not size:
             return np.empty(shape, dtype)
         buffer = view.get_buffer()
@@ -105,7 +105,7 @@ class Device:
             self.hal.queue_copy(buffer, staging, [], [(done, 1)])
             done.wait(1)
             buffer = staging
-        return buffer.map().asarray((size,), np.dtype(np.uint8)).view(dtype).reshape(shape)
+        return buffer.map().asarray(shape, dtype)
 
 
 @functools.cache

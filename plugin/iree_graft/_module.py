@@ -2,6 +2,7 @@
 
 import math
 import os
+import select
 import sys
 import threading
 import time
@@ -58,12 +59,13 @@ class Function:
                 wanted = signature.outputs[position].dtype if signature else None
                 if wanted is not None and wanted != result.dtype and wanted.itemsize == result.itemsize:
                     result = results[position] = result.view(wanted)  # buffers do not keep their sign
-                if any(np.may_share_memory(result, other) for other in (*loans, *results[:position])):
+                if (loans or position) and any(np.may_share_memory(result, x) for x in (*loans, *results[:position])):
                     results[position] = result.copy()
             elif signature and signature.outputs[position].element == "i1":
                 results[position] = bool(result)
-        result = None
-        _await_return(loans)
+        if loans:
+            result = None  # it may be a view of one
+            _await_return(loans)
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _invoke(self, values: list[Any], loans: list[NDArray[Any]]) -> list[Any]:
@@ -83,10 +85,11 @@ class Function:
 
 def _await_return(loans: list[NDArray[Any]]) -> None:
     """A function that updates the module's state may return while that work still reads the caller's arrays."""
-    deadline = time.monotonic() + _LONGEST_LOAN if loans else 0
-    while loans and time.monotonic() < deadline:
+    start = time.monotonic()
+    while loans and (waited := time.monotonic() - start) < _LONGEST_LOAN:
         if sys.getrefcount(loans[-1]) > 2:
-            time.sleep(0)  # the worker needs the interpreter's lock to let go
+            # The worker needs the interpreter's lock to let go. time.sleep would take 50 µs at the least.
+            select.select((), (), (), waited / 8 if waited > 1e-3 else 0)
         else:
             loans.pop()
 

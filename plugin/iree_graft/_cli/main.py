@@ -1,5 +1,6 @@
 """The `graft` command. Each subcommand imports only what it needs, since the plugin flag pays for every import."""
 
+import gc
 import os
 import signal
 import sys
@@ -52,9 +53,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if command == "compile":
         from iree_graft._cli.arguments import parse
 
+        gc.disable()  # collecting what the imports make would cost a tenth of our start-up
         line = parse(rest, _MAIN_FLAGS)  # before IREE starts, which is when it loads plugins
         from iree_graft._cli import compile
 
+        gc.freeze()
+        gc.enable()
         return compile.main(line)
     if command == "run":
         from iree_graft._cli import run
