@@ -15,7 +15,6 @@ from timing import in_turns
 
 import iree_graft as gr
 
-
 STATIC = (1, 128)
 OTHER_SHAPES = [(1, 9), (3, 77), (8, 256)]  # for the model as shipped
 

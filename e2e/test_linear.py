@@ -67,6 +67,30 @@ def test_one_dynamic_kernel_serves_every_row_count(target):
         assert_close(module(random(rows, 19)), random(rows, 19) @ w)
 
 
+def batched(name, sizes, transposed, weight=None):
+    b, m, k, n = sizes
+    x, w, y = kind((b, m, k)), kind((b, n, k) if transposed else (b, k, n)), kind((b, m, n))
+    layout = maps("b, m, k", "b, n, k" if transposed else "b, k, n", "b, m, n", loops="b, m, n, k")
+    return f"""
+    func.func @{name}(%x: {x}, %init: {y}{f", %w: {w}" if weight is None else ""}) -> {y} {{
+      {"" if weight is None else f"%w = arith.constant {dense(weight)} : {w}"}
+      %y = linalg.batch_matmul {layout} ins(%x, %w : {x}, {w}) outs(%init : {y}) -> {y}
+      return %y : {y}
+    }}"""
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_each_batch_with_its_own_weights(target, transposed):
+    x, w, init = random(3, 35, 65), random(3, 65, 67), random(3, 35, 67)
+    stored = np.ascontiguousarray(w.swapaxes(1, 2)) if transposed else w
+    text = batched("fixed", (3, 35, 65, 67), transposed, stored) + batched("given", (3, 35, 65, 67), transposed)
+    module = gr.compile(text + batched("dynamic", "????", transposed), target=target)
+    assert module.report.matches("linear") == 3
+    for y in (module.fixed(x, init), module.given(x, init, stored), module.dynamic(x, init, stored)):
+        assert_close(y, init + x @ w)
+    assert_close(module.dynamic(x[:, :2], init[:, :2], stored), (init + x @ w)[:, :2])
+
+
 def test_large_tiles(target):
     w = random(5, 1030)
     module = gr.compile(product("main", 1025, 5, 1030, weight=w), target=target, require="linear")

@@ -24,8 +24,8 @@ class Contraction:
 
     @property
     def rows(self) -> int:
-        """Of x, over all batches; negative if dynamic."""
-        sizes = self.x.type.shape[:-1]
+        """Of x, that one weight matrix multiplies; negative if dynamic."""
+        sizes = self.x.type.shape[-2:-1] if self.is_batched else self.x.type.shape[:-1]
         return -1 if min(sizes) < 0 else math.prod(sizes)
 
 

@@ -8,17 +8,22 @@ from typing import Any
 
 import iree_graft as gr
 
-_FEWEST_ROWS_TO_PACK = 32  # with fewer, packing in every call costs more than it gains
+_FEWEST_ROWS = 32
+_SMALLEST_BATCHED = 64
 
 
 @gr.rewrite(root=("linalg.matmul", "linalg.batch_matmul"), phase="input")
 def linear(op: Any, rw: gr.Rewriter) -> None:
-    from graft_patterns import contraction
+    from graft_patterns import contraction  # not before there is a matmul: every compile loads this file
 
     found = contraction.read(op, rw)
-    rw.require(not found.is_batched, "each batch has its own right-hand matrix")
-    rw.require(
-        gr.is_constant(found.weight) or not 0 <= found.rows < _FEWEST_ROWS_TO_PACK,
-        f"the weights are not constant, and fewer than {_FEWEST_ROWS_TO_PACK} rows do not pay for packing them",
-    )
+    if not gr.is_constant(found.weight):  # then each call must pack them
+        rw.require(
+            not 0 <= found.rows < _FEWEST_ROWS,
+            f"the weights are not constant, and fewer than {_FEWEST_ROWS} rows do not pay for packing them",
+        )
+        rw.require(
+            not found.is_batched or not any(0 <= size < _SMALLEST_BATCHED for size in found.weight.type.shape[-2:]),
+            f"each batch has its own right-hand matrix, and below {_SMALLEST_BATCHED} wide IREE's code is as fast",
+        )
     contraction.graft(found, rw)

@@ -9,7 +9,7 @@ from iree_graft import Out, Tensor, f32
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
-R, N, K, P, W = gr.dims("*R N K P W")
+R, N, K, B, P, W = gr.dims("*R N K B P W")
 
 _BLOCK_ROWS = 192  # rows that share one pass over a panel, while both stay in the second-level cache
 _ENOUGH_WORKGROUPS = 32
@@ -52,28 +52,30 @@ def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
 
 @gr.kernel
 def matmul(
-    x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
+    x: Tensor[T, R, K], panels: Tensor[T, B, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
 ) -> None:
-    height = tiling.rows
-    tiles = gl.cdiv(R, height)
-    blocks = max(gl.cdiv(R, _BLOCK_ROWS), min(gl.cdiv(_ENOUGH_WORKGROUPS, max(P, 1)), tiles // 8), 1)
+    height, M = tiling.rows, R // B
+    tiles = gl.cdiv(M, height)
+    blocks = max(gl.cdiv(M, _BLOCK_ROWS), min(gl.cdiv(_ENOUGH_WORKGROUPS, max(B * P, 1)), tiles // 8), 1)
     tiles_each = max(gl.cdiv(tiles, blocks), 1)
     # The tiles of a workgroup take turns to prefetch the next panel, which is seldom in any cache.
     stride = gl.cdiv(W, tiles_each)
     # The sums go through memory, so that the epilogue, whose code can be long, is a loop.
     result = gl.scratch(f32, height, W)
-    for block, panel in gl.grid(gl.cdiv(tiles, tiles_each), P):
+    for b, block, panel in gl.grid(B, gl.cdiv(tiles, tiles_each), P):
         for tile in range(min(tiles_each, tiles - block * tiles_each)):
             first = (block * tiles_each + tile) * height
             # The last tile moves up to fit: rows at fixed distances from one pointer load much faster.
-            top = max(min(first, R - height), 0)
-            if height < R:
-                ahead = panels[panel + 1, 0, tile * K * stride :]
-                _multiply([x[top + r] for r in range(height)], panels[panel], result, tiling, 1, ahead, stride)
+            top = max(min(first, M - height), 0)
+            if height < M:
+                ahead = panels[b, panel + 1, 0, tile * K * stride :]
+                _multiply(
+                    [x[b * M + top + r] for r in range(height)], panels[b, panel], result, tiling, 1, ahead, stride
+                )
             else:  # a lone tile waits for memory, which serves two streams faster than one
-                _multiply([x[min(r, R - 1)] for r in range(height)], panels[panel], result, tiling, 2)
-            for row in range(first, min(first + height, R)):
-                _finish(result[row - top], epilogue, y, row, panel * W, tiling.lanes)
+                _multiply([x[b * M + min(r, M - 1)] for r in range(height)], panels[b, panel], result, tiling, 2)
+            for row in range(first, min(first + height, M)):
+                _finish(result[row - top], epilogue, y, b * M + row, panel * W, tiling.lanes)
 
 
 def _multiply(

@@ -9,7 +9,7 @@ from iree_graft import Out, Tensor, f32
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
-R, N, K, P, W = gr.dims("*R N K P W")
+R, N, K, B, P, W = gr.dims("*R N K B P W")
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,14 @@ def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
 
 @gr.kernel
 def matmul(
-    x: Tensor[T, R, K], panels: Tensor[T, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
+    x: Tensor[T, R, K], panels: Tensor[T, B, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
 ) -> None:
     threads, height, depth = tiling.down * tiling.across, tiling.down * tiling.rows, tiling.depth
     # The extra column keeps the threads that write one row of x in different banks.
     left, right = gl.shared(f32, depth, height + 1), gl.shared(f32, depth, W)
-    for block, panel in gl.grid(gl.cdiv(R, height), P, threads=threads):
-        thread, top = gl.thread_id(), block * height
+    M = R // B
+    for batch, block, panel in gl.grid(B, gl.cdiv(M, height), P, threads=threads):
+        thread, top = gl.thread_id(), batch * M + block * height
         # A thread's rows and columns are interleaved with its neighbours', so their accesses are adjacent.
         rows = [thread // tiling.across + r * tiling.down for r in range(tiling.rows)]
         columns = [thread % tiling.across + c * tiling.across for c in range(tiling.columns)]
@@ -56,7 +57,7 @@ def matmul(
                 left[k, i] = _element(x[min(top + i, R - 1)], start + k, depth)
             for first in gl.unroll(0, W * depth, threads):
                 k, j = divmod(first + thread, W)
-                right[k, j] = _element(panels[panel, :, j], start + k, depth)
+                right[k, j] = _element(panels[batch, panel, :, j], start + k, depth)
             gl.barrier()
             for k in range(depth):
                 a, b = [left[k, i] for i in rows], [right[k, j] for j in columns]
@@ -68,7 +69,7 @@ def matmul(
         for i, line in zip(rows, sums, strict=True):
             for j, total in zip(columns, line, strict=True):
                 row, column = top + i, panel * W + j
-                if (R % height == 0 or row < R) and (N % W == 0 or column < N):
+                if (M % height == 0 or row < (batch + 1) * M) and (N % W == 0 or column < N):
                     y[row, column] = epilogue(total, row, column)
 
 
