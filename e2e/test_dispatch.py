@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 import pytest
+from iree.compiler import ir
 from support import assert_close, dense, random
 
 import iree_graft as gr
@@ -226,3 +227,19 @@ def test_other_targets_get_stock_code(flags, reason):
     report = gr.compile(SINE, rules=flip_floats, flags=flags).report
     assert report.matches("flip_floats") == 0
     assert reason in str(report)
+
+
+@pytest.mark.parametrize("phase", ["start", "abi", "preprocessing", "global-optimization"])
+def test_kernels_can_be_called_at_any_phase_that_has_tensor_ops(phase):
+    @gr.rewrite(root=("math.sin", "linalg.generic"), phase=phase)
+    def whole(op, rw):
+        rw.require(isinstance(op.operands[0].type, ir.RankedTensorType), "it is on scalars")
+        rw.replace(op, flip(op.operands[0], 1))
+
+    assert_close(gr.compile(SINE.replace("8x", "?x"), rules=whole)(random(8)), flipped(random(8)))
+
+
+def test_a_kernel_cannot_be_called_later():
+    late = gr.rewrite(root="flow.dispatch", phase="flow")(lambda op, rw: rw.replace(op, flip(op.operands[-1], 1)))
+    with pytest.raises(gr.KernelError, match="up to the phase global-optimization"):
+        gr.compile(SINE, rules=late)

@@ -62,7 +62,7 @@ def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body:
 
     Calls with an equal `identity` and equal argument types share one executable, which `body` fills.
     """
-    scope = _scope.current("calling a kernel")
+    scope = _scope.for_dispatch("calling a kernel")
     signature = ", ".join(map(_describe, arguments))
     key = ("executable", identity, signature)
     if key not in scope.cache:

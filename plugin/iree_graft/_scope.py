@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from iree.compiler import ir
 
+from iree_graft import _phases
 from iree_graft._report import Report
-from iree_graft.errors import RuleError
+from iree_graft.errors import KernelError, RuleError
 
 if TYPE_CHECKING:
     from iree_graft._target import Target
@@ -78,6 +79,14 @@ def active() -> Scope | None:
 def current(what: str) -> Scope:
     if (scope := active()) is None:
         raise RuleError(f"{what} works only inside a rule or a pass")
+    return scope
+
+
+def for_dispatch(what: str) -> Scope:
+    """The current scope, if it is early enough for IREE to resolve a new dispatch's sizes."""
+    scope = current(what)
+    if _phases.position(scope.phase) > _phases.position("global-optimization"):
+        raise KernelError(f"kernels can be called up to the phase global-optimization, and this is {scope.phase}")
     return scope
 
 
