@@ -121,6 +121,12 @@ def test_other_modes(folder):
         assert grafted(*arguments, *CPU_FLAGS, "--graft-rules=fast", input=given).stdout == stock
 
 
+def test_a_dumped_kernel_compiles_alone(folder):
+    grafted("layer.mlir", *CPU_FLAGS, "--graft-rules=fast", "--iree-hal-dump-executable-sources-to=sources")
+    binary = grafted("--compile-mode=hal-executable", next((folder / "sources").iterdir()), *CPU_FLAGS).stdout
+    assert binary.startswith(b"\x7fELF")
+
+
 def test_the_stock_runtime_runs_the_result(target, folder):
     grafted(
         "--graft-rules=fast",

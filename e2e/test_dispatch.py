@@ -1,10 +1,12 @@
 """The dispatch builder: signatures, sharing of executables, sizes, ties, offsets and constants."""
 
+import dataclasses
 from typing import TypeVar
 
 import numpy as np
 import pytest
 from iree.compiler import ir
+from iree.compiler.dialects import arith
 from support import assert_close, dense, random
 
 import iree_graft as gr
@@ -148,7 +150,7 @@ def test_scalars_several_results_and_a_tie(target):
     def call(op, rw):
         rw.replace(op, accumulate(*op.operands))
 
-    module = gr.compile(ACCUMULATE, rules=call, target=target)
+    module = gr.compile(ACCUMULATE, rules=call, target=target, flags=["--iree-opt-level=O3"])
     x, start = random(6, 5, seed=1), gr.empty((6, 5))
     start[:] = random(6, 5, seed=2)
     total, sums, pairs, old = module(x, 0.5, start)
@@ -160,6 +162,77 @@ def test_scalars_several_results_and_a_tie(target):
     for wrong in (random(6, 4), random(7, 5)):
         with pytest.raises(gr.DeviceError, match=r"a size of '.*' is not [MN]"):
             module(wrong, 0.5, start)
+
+
+@gr.kernel
+def add_reversed(x: Tensor[f32, N], total: InOut[f32, N], other: InOut[f32, N]):
+    for i in gl.parallel(N):
+        total[i] += x[N - 1 - i]
+        other[i] *= 3
+
+
+@gr.rewrite(root="math.fma")
+def in_place(op, rw):
+    total, other = add_reversed(*op.operands)
+    rw.replace(op, arith.addf(total, other))
+
+
+@pytest.mark.parametrize("size", ["8192", "?"])
+def test_tied_operands_are_values(target, size):
+    module = gr.compile(
+        """func.func @same(%x: T) -> T {
+          %a = arith.addf %x, %x : T
+          %b = arith.addf %x, %x : T
+          %y = math.fma %a, %b, %a : T
+          return %y : T
+        }
+        func.func @looped(%x: T, %start: T, %n: index) -> T {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %outer = arith.addf %start, %start : T
+          %y = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x) -> T {
+            %b = math.fma %a, %outer, %start : T
+            scf.yield %b : T
+          }
+          return %y : T
+        }
+        func.func @arguments(%x: T, %a: T, %b: T) -> T {
+          %y = math.fma %x, %a, %b : T
+          return %y : T
+        }""".replace("T", f"tensor<{size}xf32>"),
+        rules=in_place,
+        target=target,
+    )
+    x, start = gr.empty(8192), gr.empty(8192)
+    x[:], start[:] = random(8192, seed=1), random(8192, seed=2)
+    assert_close(module.same(x), 2 * x[::-1] + 8 * x)
+    assert_close(module.looped(x, start, 3), x[::-1] + 5 * (2 * start + start[::-1]))
+    assert_close(module.arguments(x, start, start), x[::-1] + 4 * start)
+    np.testing.assert_array_equal([x, start], [random(8192, seed=1), random(8192, seed=2)])
+
+
+def test_compile_time_arguments_that_only_look_alike():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        value: float
+
+    class Changing:
+        value = None
+
+    @gr.kernel
+    def scale(x: Tensor[gr.i32, N], config: object, y: Out[gr.i32, N]):
+        for i in gl.parallel(N):
+            y[i] = x[i] * config.value + isinstance(config.value, float)
+
+    @gr.rewrite(root="math.absi")
+    def chain(op, rw):
+        value, changing = scale(scale(op.operand, Frozen(1)), Frozen(1.0)), Changing()
+        for changing.value in (2, 3):
+            value = scale(value, changing)
+        rw.replace(op, value)
+
+    module = gr.compile(SINE.replace("f32", "i32").replace("sin", "absi"), rules=chain)
+    np.testing.assert_array_equal(module(np.arange(8, dtype=np.int32)), np.arange(1, 9) * 6)
 
 
 @pytest.mark.parametrize("level", ["O0", "O3"])

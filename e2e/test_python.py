@@ -116,6 +116,25 @@ def test_results_are_the_callers_own(many):
     assert many.read().min() >= 0
 
 
+def test_arguments_that_iree_updates_in_place_stay_as_they_were(tmp_path):
+    text = """func.func @insert(%x: T, %piece: tensor<1x128xf32>) -> T {
+      %y = tensor.insert_slice %piece into %x[3, 0] [1, 128] [1, 1] : tensor<1x128xf32> into T
+      return %y : T
+    }
+    func.func @accumulate(%x: T, %total: T) -> T {
+      %y = linalg.matmul ins(%x, %x : T, T) outs(%total : T) -> T
+      return %y : T
+    }""".replace("T", "tensor<128x128xf32>")
+    gr.compile(text).save(tmp_path / "grafted.vmfb")
+    x, total = gr.empty((128, 128)), gr.empty((128, 128))
+    x[:], total[:] = 1, 2
+    for module in (gr.compile(text, rules=[]), gr.load(tmp_path / "grafted.vmfb")):
+        assert module.accumulate.signature.inputs[0].read_only
+        assert module.insert(x, total[:1]).sum() == 129 * 128
+        assert (module.accumulate(x, total) == 130).all()
+        assert (x == 1).all() and (total == 2).all()
+
+
 def test_an_input_can_be_reused_as_soon_as_the_call_returns(many):
     x = gr.empty(2_000_000)
     for _ in range(5):

@@ -92,6 +92,33 @@ def stores_before_the_grid(x: X, y: Y):
         y[i] = x[i]
 
 
+@fails("read or written before")
+def reads_a_result_before_the_grid(x: X, y: Y):
+    first = y[0]
+    for i in gl.parallel(N):  # here
+        y[i] = first
+
+
+@fails("which of several named lists")
+def chooses_a_list(x: X, y: Y):
+    positive, negative = [0.0], [0.0]
+    bucket = positive if x[0] > 0 else negative  # here
+    bucket[0] += x[0]
+
+
+@fails("which of several named lists")
+def swaps_lists(x: X, y: Y):
+    a, b = [0.0], [1.0]
+    if x[0] > 0:
+        a[0] += 1
+        a, b = b, a
+    y[0] = b[0]  # here
+
+
+def count_a_call():
+    OUTSIDE[0] += 1
+
+
 @fails("may depend on sizes and scalar arguments only")
 def grid_from_data(x: X, y: Y):
     for i in gl.grid(int(x[0])):  # here
@@ -233,6 +260,15 @@ def test_error_in_a_helper_names_its_caller():
 
     with pytest.raises(gr.KernelError, match=f"(?s){marked_line(helper)}:.*called from {marked_line(outer)}"):
         gr.kernel(outer).run(np.zeros(16, np.float32))
+
+
+def test_a_helper_with_hidden_effects():
+    def counts(x: X, y: Y):
+        for _ in range(N):
+            count_a_call()
+
+    with pytest.raises(gr.KernelError, match="only the kernel's own lists"):
+        gr.kernel(counts).run(np.zeros(16, np.float32))
 
 
 def test_bad_signatures():

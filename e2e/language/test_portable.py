@@ -109,7 +109,26 @@ def literal_becomes_run_time(n):
     return best * scale
 
 
-PROGRAMS = [collatz, sign, odd_sum, fibonacci, classify, histogram, stepped, folded, literal_becomes_run_time]
+def double_buffered(n):
+    current, other = [1, 2], [0, 0]
+    for _ in range(n % 9):
+        other[0], other[1] = current[1], current[0] + current[1]
+        current, other = other, current
+    return current[0] * 1000 + other[1]
+
+
+PROGRAMS = [
+    double_buffered,
+    collatz,
+    sign,
+    odd_sum,
+    fibonacci,
+    classify,
+    histogram,
+    stepped,
+    folded,
+    literal_becomes_run_time,
+]
 
 
 def test_control_flow_means_what_it_does_in_python(target):
@@ -185,6 +204,41 @@ def test_math(target):
     results = table.run(x, target=target)
     for result, reference in zip(results, [*FUNCTIONS.values(), *map(np.vectorize, extras)], strict=True):
         assert_close(result, reference(x.astype(np.float64)))
+
+
+def test_powers_and_quotients_at_their_edges(target):
+    @gr.kernel
+    def edges(a: Tensor[f32, N], b: Tensor[f32, N], y: Out[f32, 4, N]):
+        taps = enumerate([1, 2])  # each build of the body must see all of it
+        for i in gl.parallel(N):
+            y[0, i], y[1, i] = a[i] ** b[i], (-1.0) ** i * sum(k + tap for k, tap in taps)
+            y[2, i], y[3, i] = a[i] // (b[i] * np.inf if b[i] == 3 else b[i]), a[i] % np.inf
+
+    a, b = np.repeat(np.float32([-2, -1, 0, 1, 2.5]), 5), np.tile(np.float32([-1, 0, 0.5, 2, 3]), 5)
+    with np.errstate(all="ignore"):
+        expected = [a**b, (-1.0) ** np.arange(25) * 4, a // np.where(b == 3, np.inf, b), a % np.inf]
+    assert_close(edges.run(a, b, target=target), expected)
+
+
+def test_a_sum_has_one_type_in_a_variable_and_in_a_list(target):
+    @gr.kernel
+    def sums(x: Tensor[gr.u8, N], y: Out[i32, 2]):
+        alone, listed = 0, [0]
+        for i in range(N):
+            alone += x[i]
+            listed[0] += x[i]
+        y[0], y[1] = alone, listed[0]
+
+    np.testing.assert_array_equal(sums.run(np.full(9, 200, np.uint8), target=target), [1800, 1800])
+
+
+def test_an_index_and_a_u32_compare_by_value():
+    @gr.kernel
+    def above(x: Tensor[gr.u32, N], y: Out[gr.boolean, N]):
+        for i in gl.parallel(N):
+            y[i] = x[i] > i - 5
+
+    np.testing.assert_array_equal(above.run(np.full(12, 3, np.uint32)), np.arange(12) < 8)
 
 
 def test_nan_and_infinity(target):

@@ -1,18 +1,23 @@
 """Fits the arguments of one call to a kernel's signature."""
 
+import inspect
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from types import ModuleType
 from typing import Any, TypeVar
 
 from iree.compiler import ir
-from iree.compiler.dialects import cf
+from iree.compiler.dialects import scf, util
 
 from iree_graft._dims import Dim, Size, dims_in, evaluate
 from iree_graft._operands import Buffer, Extent, scalar_value, shape_of
 from iree_graft._signature import Signature, TensorSpec
-from iree_graft._types import DType, dtype_of, index
+from iree_graft._types import DType, dtype_of, i32, index
 from iree_graft.errors import SignatureError
 from iree_graft.language._values import Value, cast
+
+_INVALID_ARGUMENT = 3  # IREE's status code
 
 
 class Binding:
@@ -110,7 +115,10 @@ class Binding:
     def _require_equal(self, wanted: Extent, actual: Extent, problem: str) -> None:
         if _is_dynamic(wanted) or _is_dynamic(actual):  # IREE drops the check where it can prove it
             equal: Any = wanted == actual
-            cf.AssertOp(equal.scalar, f"{self._title}: {problem}")
+            # Not cf.assert, which O2 strips: the kernel would then run out of bounds.
+            with ir.InsertionPoint(scf.IfOp((~equal).scalar).then_block):
+                util.StatusCheckOkOp(cast(_INVALID_ARGUMENT, i32).scalar, message=f"{self._title}: {problem}")
+                scf.YieldOp([])
         elif wanted != actual:
             raise self._error(f"{problem}: it is {actual}, not {wanted}")
 
@@ -152,8 +160,17 @@ def _as_value(argument: Any) -> Any:
 
 def constant_key(name: str, value: Any) -> Hashable:
     """Equal only for compile-time values that generate the same code, which 1 and 1.0, or 0.0 and -0.0, do not."""
-    if isinstance(value, tuple | list):
-        return type(value), tuple(constant_key(name, item) for item in value)
+    if isinstance(value, tuple | list | set | frozenset | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return id(type(value)), tuple(constant_key(name, item) for item in items)
+    if is_dataclass(value) and not callable(value):
+        return id(type(value)), constant_key(name, [getattr(value, entry.name) for entry in fields(value)])
+    if (
+        inspect.getattr_static(value, "__hash__") is vars(object)["__hash__"]
+        and not callable(value)
+        and not isinstance(value, ModuleType)
+    ):
+        return value, constant_key(name, getattr(value, "__dict__", ()))  # it may change between two calls
     if isinstance(value, ir.Value | Value):
         raise SignatureError(
             f"'{name}' is a compile-time parameter; to pass a run-time value, annotate it as f32, i32, …"

@@ -11,7 +11,9 @@ from iree_graft.errors import SignatureError
 
 KEY = "iree.abi.declaration"
 
-_ENTRY = re.compile(r"%(?:\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))")
+_ENTRY = re.compile(
+    r"%(?:\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))( {graft\.read_only})?"
+)
 _NAMES = {"i1": "bool", "index": "int64", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 
 
@@ -24,6 +26,14 @@ def numpy_type(element: str) -> np.dtype[Any] | None:
     return np.dtype(name) if name else None
 
 
+def with_read_only(declaration: str, read_only: list[bool]) -> str:
+    """The declaration with a mark on those of its tensor arguments."""
+    flags = iter(read_only)
+    return _ENTRY.sub(
+        lambda m: m[0] + " {graft.read_only}" * bool(next(flags, False) and m[2] and not m[4]), declaration
+    )
+
+
 @dataclass(frozen=True)
 class Entry:
     """An argument or result. `shape` is None for a scalar, and holds None for a dynamic size."""
@@ -31,6 +41,7 @@ class Entry:
     element: str
     dtype: np.dtype[Any] | None  # None for a type that NumPy lacks
     shape: tuple[int | None, ...] | None
+    read_only: bool = False  # whether the function is known to leave the argument's memory as it is
 
     def __str__(self) -> str:
         name = self.element if self.dtype is None else self.dtype.name
@@ -62,9 +73,12 @@ class Declaration:
                 Entry(scalar, numpy_type(scalar), None)
                 if scalar
                 else Entry(
-                    element, numpy_type(element), tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1])
+                    element,
+                    numpy_type(element),
+                    tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1]),
+                    bool(mark),
                 )
-                for sizes, element, scalar in _ENTRY.findall(part)
+                for sizes, element, scalar, mark in _ENTRY.findall(part)
             )
 
         inputs, _, outputs = text.rpartition(") -> (")

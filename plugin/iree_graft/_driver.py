@@ -9,7 +9,7 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from iree_graft import _onnx, _phases, _reflection
+from iree_graft import _onnx, _phases, _reflection, _ties
 from iree_graft._apply import Printing, apply_rules
 from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
@@ -86,6 +86,11 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
     if plan.mode in ("vm", "hal-executable") or first >= last:  # no phases to stop between
         if plan.steps:
             report.notes.append("no rules ran: this compile has no phases")
+        if plan.mode == "hal-executable":  # its bindings have their offsets already
+            from iree_graft._offsets import finalize
+
+            with invocation.module.context, ir.Location.unknown():
+                report.notes += finalize(invocation.module, flatten_all=False)
         _Progress(invocation, plan).run_to(plan.last)
         return
 
@@ -107,6 +112,14 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
             if phase == "input" and scope.executables:  # otherwise the output stays stock IREE's
                 progress.advance(phase)
                 _reflection.record_declarations(scope.module)
+            if phase == "flow" and offsets.is_grafted and phase != plan.first and _ties.has_ties(scope.module):
+                progress.advance(phase)
+                _ties.protect_ties(scope.module)
+            if phase == "stream" and (declarations is not None or scope.executables):
+                progress.advance(phase)
+                _reflection.mark_read_only(
+                    scope.module, {} if declarations is None else declarations, record=bool(scope.executables)
+                )
             offsets.visit(phase, progress)
         progress.advance(_phases.PHASES[last])
     except Failed:
@@ -168,13 +181,15 @@ class _Offsets:
         self._invocation = invocation
         self._scope = scope
         self._plan = plan
-        self._foreign = any("executable" in op.operation.name for op in scope.module.regions[0].blocks[0])
+        self.is_grafted = any("executable" in op.operation.name for op in scope.module.regions[0].blocks[0])
 
     def visit(self, phase: str, progress: _Progress) -> None:
         scope, plan = self._scope, self._plan
         # Passes and pipelines may have made executables too.
-        self._foreign = self._foreign or bool(scope.executables) or any(entry.matches for entry in scope.report.rules)
-        if not (self._foreign or plan.flatten_all) or not has_hal_phases(self._invocation.session):
+        self.is_grafted = (
+            self.is_grafted or bool(scope.executables) or any(entry.matches for entry in scope.report.rules)
+        )
+        if not (self.is_grafted or plan.flatten_all) or not has_hal_phases(self._invocation.session):
             return
         from iree_graft import _offsets  # not needed, and not paid for, in a compile that rewrites nothing
 

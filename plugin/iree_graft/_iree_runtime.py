@@ -74,11 +74,12 @@ class Device:
             raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
         self._allocator = self.hal.allocator
 
-    def upload(self, array: NDArray[Any], loans: list[NDArray[Any]]) -> Any:
-        """A buffer view with the array's contents. Where that is the array's own memory, it joins `loans`."""
+    def upload(self, array: NDArray[Any], loans: list[NDArray[Any]] | None) -> Any:
+        """A buffer view with the array's contents. Given `loans`, the array may be lent, and joins them."""
         element = element_type(array.dtype)
         data = array.ravel().view(np.uint8) if array.size else aligned_bytes(ALIGNMENT)  # Vulkan has no empty buffer
-        if self.is_host and len(data) >= _SMALLEST_LOAN and data.flags.writeable and data.ctypes.data % ALIGNMENT == 0:
+        can_lend = self.is_host and len(data) >= _SMALLEST_LOAN and data.flags.writeable
+        if loans is not None and can_lend and data.ctypes.data % ALIGNMENT == 0:
             # Through DLPack the runtime holds a reference to `data` for just as long as it uses it.
             buffer = self.hal.from_dlpack_capsule(data.__dlpack__()).get_buffer()
             loans.append(data)

@@ -36,6 +36,9 @@ class Function:
     def __init__(self, module: "Module", name: str, handle: Any, declaration: str | None) -> None:
         self.name = name
         self.signature = Declaration.parse(name, declaration) if declaration else None
+        self._lendable = {
+            at for at, entry in enumerate(self.signature.inputs if self.signature else ()) if entry.read_only
+        }
         self._handle = handle
         self._session = module._session
 
@@ -71,9 +74,9 @@ class Function:
     def _invoke(self, values: list[Any], loans: list[NDArray[Any]]) -> list[Any]:
         device, context, lock = self._session.start()
         inputs, outputs = Arguments(len(values)), Arguments(1)
-        for value in values:
+        for position, value in enumerate(values):
             if isinstance(value, np.ndarray):
-                inputs.push_ref(device.upload(value, loans))
+                inputs.push_ref(device.upload(value, loans if position in self._lendable else None))
             elif isinstance(value, float):
                 inputs.push_float(value)
             else:
@@ -144,7 +147,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         for name in bytecode.function_names:
             handle = bytecode.lookup_function(name)
-            declaration = handle.reflection.get(KEY) or (declarations or {}).get(name)
+            declaration = (declarations or {}).get(name) or handle.reflection.get(KEY)
             if (
                 not name.startswith("__")
                 and not name.endswith("$async")

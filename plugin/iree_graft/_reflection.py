@@ -1,18 +1,22 @@
-"""Signatures for the functions that come from torch and ONNX, which IREE compiles without one."""
+"""Completes the declarations that IREE stores: it omits those of torch and ONNX functions, and what they write."""
 
 from collections.abc import Iterator
 
 from iree.compiler import ir
 
 from iree_graft import _walk
-from iree_graft._declarations import KEY
+from iree_graft._access import is_read_only
+from iree_graft._declarations import KEY, with_read_only
+
+
+def _functions(module: ir.Operation) -> dict[str, ir.Operation]:
+    ops = (op.operation for op in module.regions[0].blocks[0])
+    return {op.attributes["sym_name"].value: op for op in ops if op.name == "util.func"}
 
 
 def _undeclared(module: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
     """Each synchronous wrapper, with its declaration in IREE's format."""
-    functions = {
-        op.attributes["sym_name"].value: op for op in module.regions[0].blocks[0] if op.operation.name == "util.func"
-    }
+    functions = _functions(module)
     for name, wrapper in functions.items():
         body = functions.get(f"{name}$async")
         if body is None or not len(body.regions[0].blocks):
@@ -51,3 +55,19 @@ def record_declarations(module: ir.Operation) -> None:
             known = function.attributes.get("iree.reflection", ())
             entries = {KEY: ir.StringAttr.get(text)} | {entry.name: entry.attr for entry in known}
             function.attributes["iree.reflection"] = ir.DictAttr.get(entries)
+
+
+def mark_read_only(module: ir.Operation, declarations: dict[str, str], record: bool) -> None:
+    """After the stream phase: note in the declarations which arguments a caller's memory can be lent for."""
+    functions = _functions(module)
+    for name, function in functions.items():
+        known = {entry.name: entry.attr for entry in function.attributes.get("iree.reflection", ())}
+        text = known[KEY].value if KEY in known else declarations.get(name)
+        if text is None or not len(function.regions[0].blocks):
+            continue
+        read_only = [is_read_only(argument, functions) for argument in function.regions[0].blocks[0].arguments]
+        declarations[name] = with_read_only(text, read_only)
+        if record:
+            with module.context:
+                known[KEY] = ir.StringAttr.get(declarations[name])
+                function.attributes["iree.reflection"] = ir.DictAttr.get(known)

@@ -100,6 +100,8 @@ class Array:
 
     def load_with(self, name: str, width: int | None, indices: list[ir.Value], *extra: ir.Value) -> Value:
         part_types(self.dtype, None)  # raises if the target lacks the type
+        context = _context.current()
+        context.touched_result |= self.is_result and context.workgroups is None
         loaded = create(name, stored_types(self.storage, width)[0], [self.memref, *indices, *extra])
         return from_storage([loaded], width, self.storage, self.dtype)
 
@@ -114,7 +116,7 @@ class Array:
         if self.is_result and not context.region:
             if context.workgroups is not None:
                 raise Mistake("a result is written outside the kernel's gl.parallel or gl.grid loop")
-            context.stored_outside = True
+            context.touched_result = True
         if isinstance(value, Array):
             raise Mistake(f"cannot store {value} in one element")
 

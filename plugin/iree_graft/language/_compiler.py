@@ -175,7 +175,8 @@ class _Interpreter(Expressions):
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
-            self.frames[-1].variables[target.id] = value
+            # A body may be built more than once, and must find the same items each time.
+            self.frames[-1].variables[target.id] = tuple(unrolled(value)) if isinstance(value, Iterator) else value
         elif isinstance(target, ast.Subscript):
             self._store(self.evaluate(target.value), self.evaluate(target.slice), value)
         elif isinstance(target, ast.Tuple | ast.List):

@@ -30,7 +30,7 @@ class Context:
     threads: int = 1
     region: str = ""  # "grid" or "parallel" while inside that loop
     depth: int = 0  # of run-time control flow
-    stored_outside: bool = False  # whether a result was written outside that loop
+    touched_result: bool = False  # whether a result was read or written before that loop
     spread: bool = False  # whether each vector lane is one iteration of the parallel loop
     divergent: bool = False  # whether the lanes may be on different sides of an `if`
     allocations: list[tuple[bool, int, ir.Operation]] = field(default_factory=list)  # shared?, bytes, op

@@ -25,7 +25,10 @@ from iree_graft.language._state import (
 )
 from iree_graft.language._values import Value, cast, is_natural
 
-_CONFLICT = Unset("its type, or its compile-time value, depends on a run-time loop or condition")
+_CONFLICT = Unset(
+    "a run-time loop or condition decides its type or compile-time value, or which of several named lists it is "
+    "(use tuples, or copies)"
+)
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,16 @@ def choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
     else:
         _branch(condition, snapshot, result, then, otherwise)
     if isinstance(result["value"], Unset):
-        raise Mistake("the two sides of this condition give values of different kinds")
+        raise Mistake(f"this condition has no one result: {result['value'].why}")
     return result["value"]
 
 
-def _merge(sides: Sequence[dict[Slot, Any]]) -> dict[Slot, tuple[Any, list[Any]]]:
+def _merge(sides: Sequence[dict[Slot, Any]], snapshot: Snapshot) -> dict[Slot, tuple[Any, list[Any]]]:
     """The layout of each assigned slot, and its value on each side. A slot that has none becomes Unset."""
     merged = {}
     for slot in dict.fromkeys(slot for side in sides for slot in side):
         values = [side[slot] if slot in side else slot.get() for side in sides]
-        if (layout := layout_of(values)) is not None:
+        if (layout := layout_of(values, snapshot.entangled)) is not None:
             merged[slot] = (layout, values)
         else:
             slot.set(next((value for value in values if isinstance(value, Unset)), _CONFLICT))
@@ -81,7 +84,7 @@ def _branch(condition: Value, snapshot: Snapshot, result: dict[str, Any], *branc
     for block, branch in zip(blocks, branches, strict=True):
         result["value"] = _inside(block, branch)
         sides.append(snapshot.undo())
-    merged = _merge(sides)
+    merged = _merge(sides, snapshot)
     for side, block in enumerate(blocks):
         with ir.InsertionPoint(block):
             parts = [part for layout, values in merged.values() for part in flatten(layout, values[side])]
@@ -111,7 +114,7 @@ def _select(condition: Value, snapshot: Snapshot, result: dict[str, Any], *branc
             return select(condition, a, b) if isinstance(layout, Leaf) else a
         return type(layout)(pick(*group) for group in zip(layout, a, b, strict=True))
 
-    for slot, (layout, values) in _merge(sides).items():
+    for slot, (layout, values) in _merge(sides, snapshot).items():
         slot.set(pick(layout, *values))
 
 
@@ -124,6 +127,7 @@ class _Loop:
         self._layouts: dict[Slot, Any] = {}
         self._initial: dict[Slot, Any] = {}
         self._seen: dict[Slot, list[Any]] = {}
+        self._entangled = Snapshot(self._roots).entangled
         for slot in variables.assigned:
             if not isinstance(slot.get(), Unset):
                 self._learn(slot, [])
@@ -132,10 +136,11 @@ class _Loop:
         """Take in a value that the body gave the slot. True if the loop must be built again for it."""
         if isinstance(slot.get(), Unset):
             return False
-        self._initial.setdefault(slot, slot.get())
+        # What the body made of a slot that was not carried yet has taken its type from a compile-time number.
         seen = self._seen.setdefault(slot, [slot.get()])
-        seen += assigned
-        layout = None if self._independent else layout_of(seen, varying=True)
+        seen += assigned if slot in self._initial else []
+        self._initial.setdefault(slot, slot.get())
+        layout = None if self._independent else layout_of(seen, self._entangled, varying=True)
         if layout is None:
             shared = Unset(
                 "the iterations of gl.parallel and gl.grid are independent, so none sees another's variables"
@@ -164,6 +169,7 @@ class _Loop:
             snapshot, allocated = Snapshot(self._roots), len(context.allocations)
             op, block = make()
             assigned = snapshot.undo()
+            self._entangled |= snapshot.entangled
             if not any([self._learn(slot, [value]) for slot, value in assigned.items()]):  # noqa: C419 (all must learn)
                 break
             erase_now(op)

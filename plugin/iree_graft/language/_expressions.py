@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
+from iree_graft import _locations
 from iree_graft._dims import Dim, Size, dims_in, evaluate
 from iree_graft._types import DType, boolean
-from iree_graft.language import _control, _source
+from iree_graft.language import _context, _control, _source
 from iree_graft.language._arrays import Array
 from iree_graft.language._builtins import REPLACEMENTS
 from iree_graft.language._context import Mistake
@@ -230,7 +231,7 @@ class Expressions:
             callee, args = callee.__func__, [callee.__self__, *args]
         if hasattr(callee, "signature") and hasattr(callee, "run"):
             raise Mistake("a kernel cannot call a kernel; move the shared code into a plain function")
-        if isinstance(callee, FunctionType) and not _is_ours(callee) and (run_time or _uses_language(callee)):
+        if isinstance(callee, FunctionType) and not _is_ours(callee) and (run_time or _is_for_kernels(callee)):
             if node := _source.find_definition(callee):
                 return self.invoke(
                     Function(node, callee, None, inspect.signature(callee, follow_wrapped=False)), args, kwargs
@@ -256,8 +257,13 @@ def _is_ours(thing: Any) -> bool:
     return name.partition(".")[0] == "iree_graft"
 
 
-def _uses_language(function: FunctionType) -> bool:
+def _is_for_kernels(function: FunctionType) -> bool:
+    """Whether it uses the language, or has effects that Python would have once where a run-time loop has many."""
     code = function.__code__
+    if _context.current().depth and _locations.is_users(code.co_filename):
+        definition = _source.find_definition(function)
+        if definition is not None and _source.has_effects(definition):
+            return True
     for name in itertools.chain(code.co_names, code.co_freevars):
         try:
             value = outer_name(function, name)

@@ -92,8 +92,8 @@ class _Space(RunTimeLoop):
                 "a kernel has one gl.parallel or gl.grid loop, outside any other run-time loop or condition; "
                 "use range inside it, and a second kernel for a second stage"
             )
-        if context.stored_outside:
-            raise Mistake(f"a result is written before the gl.{self.name} loop, where every workgroup would write it")
+        if context.touched_result:
+            raise Mistake(f"a result is read or written before the gl.{self.name} loop, whose workgroups would race")
         context.workgroups, context.threads = (1, 1), self._threads
         with _context.setting(region=self.name):
             count = self._launch(lambda indices: body(indices[0] if len(indices) == 1 else tuple(indices)), variables)

@@ -50,7 +50,9 @@ def from_storage(parts: Sequence[ir.Value], width: int | None, stored: DType, dt
         return wide != 0 if dtype is boolean and stored is not boolean else _as(wide, dtype)
     if stored.is_float:
         return Value(_raw("arith.extf", parts, f32, width), dtype, width)
-    wide = Value(_raw("arith.extsi" if dtype.is_signed else "arith.extui", parts, i32, width), u32, width)
+    # Not extui: merged into a later cast, it loses its mask where SPIR-V emulates the type.
+    wide = Value(_raw("arith.extsi", parts, i32, width), u32, width)
+    wide = wide if dtype.is_signed else wide & (1 << stored.bits) - 1
     return wide != 0 if dtype is boolean else _decode(wide, dtype) if dtype.is_float else _as(wide, dtype)
 
 

@@ -1,6 +1,7 @@
 """Python's operators on run-time values, with Python's meaning: `//` and `%` round down."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -69,9 +70,11 @@ def select(condition: Any, a: Any, b: Any) -> Value:
 def _divide_down(want_remainder: bool, a: Any, b: Any) -> Value:
     x, y = unify(a, b, at_least=i32)
     if x.dtype.is_float:
-        remainder = emit("arith.remf", [x, y])
-        remainder = select((remainder != 0) & ((remainder < 0) != (y < 0)), remainder + y, remainder)
-        return remainder if want_remainder else emit("math.floor", [(x - remainder) / y + 0.5])
+        rest = select((abs(y) == math.inf) & (abs(x) < math.inf), x, emit("arith.remf", [x, y]))
+        low = (rest != 0) & ((rest < 0) != (y < 0))
+        if want_remainder:
+            return select(low, rest + y, rest)
+        return select(y == 0, x / y, emit("math.floor", [(x - rest) / y + 0.5]) - low)
     if not isinstance(b, Value) and b == 0:
         raise Mistake("division by zero")
     natural = is_natural(a) and is_natural(b)
@@ -106,7 +109,12 @@ def power(a: Any, b: Any) -> Value:
         return 1 / result if b < 0 else result
     if not common_type([a, b])[0].is_float:
         raise Mistake("an integer's exponent must be a compile-time int up to 64; cast it to a float otherwise")
-    return emit("math.powf", single_precision("**", unify(a, b)))
+    x, y = single_precision("**", unify(a, b, at_least=f32))
+    # IREE computes exp(y * log(x)), which is NaN for a negative base and for 0 ** 0.
+    magnitude, halved = emit("math.powf", [abs(x), y]), y * 0.5
+    negative = select(emit("math.floor", [halved]) == halved, magnitude, -magnitude)
+    negative = select(emit("math.floor", [y]) == y, negative, math.nan)
+    return select((y == 0) | (x == 1), 1, select(x < 0, negative, magnitude))
 
 
 def _bitwise(symbol: str, name: str, a: Any, b: Any) -> Value:

@@ -55,6 +55,15 @@ def assigned_names(node: ast.AST) -> tuple[str, ...]:
     return tuple(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)))
 
 
+def has_effects(node: Definition) -> bool:
+    """Whether the function assigns to an entry, an attribute or an outer variable."""
+    return any(
+        isinstance(n, ast.Global | ast.Nonlocal)
+        or (isinstance(n, ast.Subscript | ast.Attribute) and isinstance(n.ctx, ast.Store))
+        for n in ast.walk(node)
+    )
+
+
 @functools.lru_cache(maxsize=4096)
 def leaves_early(node: ast.If) -> bool:
     """Whether the `if` holds a `return`, or a `continue` or `break` of a loop around it."""

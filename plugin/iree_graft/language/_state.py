@@ -1,6 +1,7 @@
 """Tracks what run-time control flow assigns: variables, and the entries of lists and dicts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,15 +46,10 @@ class Snapshot:
     """The contents of every list and dict that can be reached from `roots`."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._saved: dict[int, tuple[Any, Any]] = {}
-        pending = list(roots)
-        while pending:
-            item = pending.pop()
-            if isinstance(item, tuple):
-                pending += item
-            elif isinstance(item, list | dict) and id(item) not in self._saved:
-                self._saved[id(item)] = (item, item.copy())
-                pending += item.values() if isinstance(item, dict) else item
+        self._roots = list(roots)
+        self._saved = {id(holder): (holder, holder.copy()) for holder in _holders(self._roots)}
+        # Lists that control flow cannot pass on as copies, because a write to one would be lost to the other.
+        self.entangled: dict[int, Any] = _shared(self._roots)
 
     def __contains__(self, holder: object) -> bool:
         return id(holder) in self._saved
@@ -61,20 +57,47 @@ class Snapshot:
     def undo(self) -> dict[Slot, Any]:
         """Put the contents back, and return what had been assigned since."""
         changes: dict[Slot, Any] = {}
+        self.entangled |= _shared(self._roots)
         for holder, before in self._saved.values():
+            if len(holder) != len(before) if isinstance(holder, list) else before.keys() - holder.keys():
+                self._restore(holder, before)
+                raise Mistake("a list cannot grow or shrink, nor a dict shrink, under a run-time loop or condition")
             if isinstance(holder, list):
-                if len(holder) != len(before):
-                    holder[:] = before
-                    raise Mistake("a list cannot grow or shrink under a run-time loop or condition")
                 changes |= {Slot(holder, at): new for at, new in enumerate(holder) if new is not before[at]}
-                holder[:] = before
             else:
                 changes |= {
                     Slot(holder, key): new for key, new in holder.items() if new is not before.get(key, MISSING)
                 }
-                holder.clear()
-                holder.update(before)
+            self._restore(holder, before)
+        for slot, new in changes.items():
+            moved = (holder for holder in _holders([new]) if holder in self)
+            self.entangled |= {id(holder): holder for holder in (slot.holder, *moved)}
         return changes
+
+    @staticmethod
+    def _restore(holder: Any, contents: Any) -> None:
+        holder.clear()
+        (holder.extend if isinstance(holder, list) else holder.update)(contents)
+
+
+def _holders(roots: Iterable[Any]) -> Iterator[Any]:
+    """Each list and dict that can be reached, as often as something refers to it."""
+    seen, pending = set(), list(roots)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple):
+            pending += item
+        elif isinstance(item, list | dict):
+            yield item
+            if id(item) not in seen:
+                seen.add(id(item))
+                pending += item.values() if isinstance(item, dict) else item
+
+
+def _shared(roots: Iterable[Any]) -> dict[int, Any]:
+    holders = list(_holders(roots))
+    counts = Counter(map(id, holders))
+    return {id(holder): holder for holder in holders if counts[id(holder)] > 1}
 
 
 @dataclass(frozen=True)
@@ -100,7 +123,7 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (is_number(a) and type(a) is type(b) and repr(a) == repr(b))
 
 
-def layout_of(values: Sequence[Any], varying: bool = False) -> Any:
+def layout_of(values: Sequence[Any], entangled: Container[int], varying: bool = False) -> Any:
     """One description that fits all the values: a Leaf, a Fixed, or a list or tuple of those. None if none does.
 
     With `varying`, equal numbers become run-time values too.
@@ -120,7 +143,9 @@ def layout_of(values: Sequence[Any], varying: bool = False) -> Any:
     if type(first) in (list, tuple) and all(
         type(value) is type(first) and len(value) == len(first) for value in values
     ):
-        members = [layout_of(group, varying) for group in zip(*values, strict=True)]
+        if any(id(value) in entangled for value in values):
+            return None
+        members = [layout_of(group, entangled, varying) for group in zip(*values, strict=True)]
         return None if any(member is None for member in members) else type(first)(members)
     return Fixed(first) if all(_same(first, value) for value in values) else None
 

@@ -235,7 +235,9 @@ def _promote(a: DType, b: DType) -> DType:
         return f32 if len(floats) == 2 and floats[1].bits == 16 else floats[-1]
     if index in (a, b):
         other = b if a is index else a
-        return other if other.bits == 64 or other.name == "u32" else index
+        if other.bits < 32 or other is i32:
+            return index
+        return _promote(i64, other)
     if a.kind == b.kind:
         return max(a, b, key=lambda dtype: dtype.bits)
     signed, unsigned = (a, b) if a.is_signed else (b, a)
