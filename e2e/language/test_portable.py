@@ -109,6 +109,22 @@ def literal_becomes_run_time(n):
     return best * scale
 
 
+def counted(n):
+    def make_counter():
+        count = [0]
+
+        def bump():
+            count[0] += 1
+
+        return bump, lambda: count[0]
+
+    bump, read = make_counter()
+    for k in range(n):
+        if k % 3:
+            bump()
+    return read()
+
+
 def double_buffered(n):
     current, other = [1, 2], [0, 0]
     for _ in range(n % 9):
@@ -118,6 +134,7 @@ def double_buffered(n):
 
 
 PROGRAMS = [
+    counted,
     double_buffered,
     collatz,
     sign,

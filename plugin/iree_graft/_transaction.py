@@ -108,8 +108,9 @@ class Transaction:
     def commit(self, driver: Driver, announce: Callable[[ir.Operation], bool]) -> None:
         """Make the changes, or raise Misuse and make none. `announce` picks the new ops to be matched next."""
         new = [op.operation for op in self.block]
-        with self._tentatively(new):
-            self._check(new)
+        is_local = self._is_local(new)
+        with self._tentatively(new, self.root if is_local else self._anchor(new)):
+            self._check(new, (lambda value, op: True) if is_local else _walk.is_visible)
         for action in self.actions:
             action()
         touched = [op for top in new for op in _walk.nested(top)] + [update[0] for update in self.updates]
@@ -127,9 +128,8 @@ class Transaction:
         self._erase_removed(driver)
 
     @contextmanager
-    def _tentatively(self, new: list[ir.Operation]) -> Iterator[None]:
+    def _tentatively(self, new: list[ir.Operation], anchor: ir.Operation) -> Iterator[None]:
         """Put the new ops and the updates in place, and take them back if the checks fail."""
-        anchor = self._anchor(new)
         for op in new:
             op.move_before(anchor)
         undo = []
@@ -145,6 +145,22 @@ class Transaction:
                 self.block.append(op)
             self.abandon()
             raise
+
+    def _is_local(self, new: list[ir.Operation]) -> bool:
+        """Whether only the root is replaced, from values that lead to it. Then all is in order, and we need
+        not ask MLIR, which would number the block's ops anew after every rewrite.
+        """
+        if self.updates or any(values and op != self.root for op, values in self.removed.items()):
+            return False
+        ready = set(self.root.operands)
+        for op in self.handles:  # a producer comes after the op that it was asked of
+            if not ready.isdisjoint(op.results):
+                ready.update(op.operands)
+        for op in new:
+            if len(op.regions) or not ready.issuperset(op.operands):
+                return False
+            ready.update(op.results)
+        return ready.issuperset(self.removed.get(self.root) or ())
 
     def _anchor(self, new: list[ir.Operation]) -> ir.Operation:
         """New ops go before the root; or, if they need values that come later, before the op that they replace."""
@@ -173,14 +189,14 @@ class Transaction:
     def _staying(self, value: ir.Value) -> list[ir.Operation]:
         return [user for user in _walk.users(value) if not self._is_removed(user)]
 
-    def _check(self, new: list[ir.Operation]) -> None:
+    def _check(self, new: list[ir.Operation], is_visible: Callable[[ir.Value, ir.Operation], bool]) -> None:
         changed = new + [update[0] for update in self.updates]
         for op in (op for top in new for op in _walk.nested(top)):
             require_known(op)
-            if any(not _walk.is_visible(value, op) for value in op.operands):
+            if any(not is_visible(value, op) for value in op.operands):
                 raise Misuse(f"the new '{op.name}' uses a value that is not defined before it")
         for op, _, key, value in self.updates:
-            if isinstance(key, int) and not _walk.is_visible(value, op):
+            if isinstance(key, int) and not is_visible(value, op):
                 raise Misuse(f"the new operand of {_named(op)} is not defined before it")
         for op in changed:
             verify(op, f"'{op.name}' is not valid")
@@ -192,7 +208,7 @@ class Transaction:
                         raise Misuse(f"cannot erase {_named(op)}: {_named(staying[0])} still uses it")
                 elif self._is_removed(_walk.producer(values[index]) or values[index].owner.owner):
                     raise Misuse(f"the replacement for {_named(op)} is itself replaced or erased")
-                elif late := next((user for user in staying if not _walk.is_visible(values[index], user)), None):
+                elif late := next((user for user in staying if not is_visible(values[index], user)), None):
                     raise Misuse(f"the replacement for {_named(op)} is not defined before its use by {_named(late)}")
 
     def _erase_removed(self, driver: Driver) -> None:

@@ -89,13 +89,7 @@ class Expressions:
     @property
     def roots(self) -> list[dict[str, Any]]:
         """All variables that code could assign or reach from here."""
-        frames: list[Frame] = []
-        for frame in self.frames:
-            ancestor: Frame | None = frame
-            while ancestor is not None:
-                frames.append(ancestor)
-                ancestor = ancestor.parent
-        return [frame.variables for frame in frames]
+        return [variables for frame in self.frames for variables in frame.chain]
 
     def evaluate(self, node: ast.expr) -> Any:
         method = getattr(self, f"_{type(node).__name__}", None)

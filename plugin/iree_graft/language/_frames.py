@@ -9,7 +9,7 @@ from typing import Any
 
 from iree_graft.language import _source
 from iree_graft.language._context import Mistake
-from iree_graft.language._state import Unset
+from iree_graft.language._state import Captures, Unset
 
 
 @dataclass(eq=False)
@@ -25,6 +25,11 @@ class Frame:
     @property
     def file(self) -> str:
         return self.origin.__code__.co_filename
+
+    @property
+    def chain(self) -> list[dict[str, Any]]:
+        """Its variables, and those of the frames around it."""
+        return [self.variables, *(self.parent.chain if self.parent else ())]
 
     def lookup(self, name: str) -> Any:
         if name in self.variables:
@@ -47,13 +52,16 @@ def outer_name(function: FunctionType, name: str) -> Any:
 
 
 @dataclass(eq=False)
-class Function:
+class Function(Captures):
     """A function whose body the interpreter runs: a Python function's, or one defined inside a kernel."""
 
     node: _source.Definition
     origin: FunctionType
     parent: Frame | None
     signature: inspect.Signature
+
+    def captured(self) -> list[dict[str, Any]]:
+        return self.parent.chain if self.parent else []
 
     def enter(self, args: Any, kwargs: Any) -> Frame:
         bound = self.signature.bind(*args, **kwargs)

@@ -22,6 +22,13 @@ class Unset:
 MISSING = Unset("it has no value on every path that leads here")
 
 
+class Captures:
+    """Something through which variables can be reached, as through a closure."""
+
+    def captured(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+
 class Slot:
     """A variable, or an entry of a list or dict."""
 
@@ -87,6 +94,8 @@ def _holders(roots: Iterable[Any]) -> Iterator[Any]:
         item = pending.pop()
         if isinstance(item, tuple):
             pending += item
+        elif isinstance(item, Captures):
+            pending += item.captured()
         elif isinstance(item, list | dict):
             yield item
             if id(item) not in seen:
