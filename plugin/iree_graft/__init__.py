@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from iree_graft._lazy import export_lazily
 
 if TYPE_CHECKING:
+    from iree_graft import pdl as pdl
     from iree_graft._api import compile as compile
     from iree_graft._cli.main import plugin_path as plugin_path
     from iree_graft._constants import constant as constant
@@ -75,4 +76,4 @@ _HOMES = {
     "_types": "DType dtype_of f16 bf16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64 boolean index",
     "errors": "CompileError DeviceError GraftError KernelError RuleError SignatureError UsageError",
 }
-export_lazily(globals(), _HOMES)
+export_lazily(globals(), _HOMES, packages=["pdl"])

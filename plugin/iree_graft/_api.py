@@ -13,7 +13,7 @@ from iree_graft import _driver, _iree_compiler, _phases
 from iree_graft._devices import TARGET_FLAGS
 from iree_graft._iree_compiler import Invocation, Session
 from iree_graft._loading import RuleSpec, load_rules
-from iree_graft._module import Module, Parameters, read_aligned
+from iree_graft._module import Module, Parameters, Paths, read_aligned
 from iree_graft._onnx import import_onnx, is_onnx
 from iree_graft._report import Report
 from iree_graft.errors import CompileError, UsageError
@@ -30,19 +30,23 @@ def compile(
     phase: str = "input",
     require: str | Sequence[str] = (),
     flatten: bool = False,
+    kernels: Paths = (),
     device: str | None = None,
     parameters: Parameters = None,
+    plugins: Paths = (),
 ) -> Module:
     """Compile a model: the path of a `.mlir`, `.mlirbc` or `.onnx` file, MLIR text or bytecode, an
     `ir.Module` or an `onnx.ModelProto`. The model is left as it is.
 
-    `flags` are iree-compile's, and override those of `target`. `rules`, `phase`, `require` and
-    `flatten` are the `--graft-*` flags. `device` and `parameters` are as for `load`.
+    `flags` are iree-compile's, and override those of `target`. `rules`, `phase`, `require`, `flatten`
+    and `kernels` are the `--graft-*` flags. `device`, `parameters` and `plugins` are as for `load`.
     """
     if target not in TARGET_FLAGS:
         raise UsageError(f"the target is {' or '.join(map(repr, TARGET_FLAGS))}, not {target!r}")
     _phases.position(phase)
-    plan = _driver.Plan(load_rules(rules), default_phase=phase, flatten_all=flatten)
+    plan = _driver.Plan(
+        load_rules(rules), default_phase=phase, flatten_all=flatten, kernels=_driver.kernel_files(kernels)
+    )
     required = [require] if isinstance(require, str) else require
     _driver.check_required(required, plan.steps)
     report = Report()
@@ -52,7 +56,7 @@ def compile(
             _run(session, model, plan, report, declarations, file.fileno())
         data = read_aligned(file)
     _driver.check_required(required, plan.steps, report)
-    return Module(data, (device or target,), parameters, report, declarations)
+    return Module(data, (device or target,), parameters, report, declarations, plugins)
 
 
 def _merge(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:

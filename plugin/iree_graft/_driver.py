@@ -1,6 +1,8 @@
 """The staged compile behind the plugin flag, `graft` and Python: IREE's phases, with our steps between."""
 
+import contextlib
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
 from iree_graft._report import Report
 from iree_graft._rules import Step
-from iree_graft._scope import NoMatch, Scope
+from iree_graft._scope import LIBRARIES, NoMatch, Scope
 from iree_graft._target import Target, converted_at_input, find_target, has_hal_phases
 from iree_graft.errors import RuleError, UsageError
 
@@ -39,9 +41,19 @@ class Plan:
     mode: str = "std"  # --compile-mode
     dump_folder: str = ""
     printing: Printing = field(default_factory=Printing)
+    kernels: tuple[Path, ...] = ()  # from `kernel_files`
 
     def phase_of(self, step: Step) -> str:
         return step.phase or self.default_phase
+
+
+def kernel_files(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    """The files of `--graft-kernels`, checked."""
+    if not paths:
+        return ()
+    from iree_graft._outside.objects import checked_files
+
+    return checked_files([paths] if isinstance(paths, str | os.PathLike) else paths)
 
 
 def check_required(names: Sequence[str], steps: Sequence[Step], report: Report | None = None) -> None:
@@ -90,6 +102,7 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
         return
 
     scope = make_scope(invocation, report)
+    scope.kernels = plan.kernels
     progress = _Progress(invocation, plan)
     offsets = _Offsets(invocation, scope, plan)
     try:
@@ -150,7 +163,8 @@ class _Progress:
         resumed = plan.dump_folder and self.at != plan.first and self.at.startswith("executable")
         scratch = tempfile.mkdtemp() if resumed else ""
         self._invocation.set_dump_folder(scratch or plan.dump_folder)
-        succeeded = self._invocation.run(self.at, phase, plan.mode)
+        with self._linking():
+            succeeded = self._invocation.run(self.at, phase, plan.mode)
         if scratch:
             for dump in Path(scratch).iterdir():
                 if _phases.position(dump.suffixes[-2][1:]) > _phases.position(self.at):
@@ -159,6 +173,13 @@ class _Progress:
         if not succeeded:
             raise Failed
         self.at = phase
+
+    def _linking(self) -> contextlib.AbstractContextManager[None]:
+        if LIBRARIES not in self._invocation.module.attributes:
+            return contextlib.nullcontext()
+        from iree_graft._outside import system
+
+        return system.linking(self._invocation.module)
 
 
 class _Offsets:
@@ -184,3 +205,7 @@ class _Offsets:
             if phase == _offsets.PHASE:
                 progress.advance(phase)
                 scope.report.notes += _offsets.finalize(scope.module, flatten_all=plan.flatten_all)
+                if LIBRARIES in scope.module.attributes:
+                    from iree_graft._outside import system
+
+                    system.retarget(scope.module)

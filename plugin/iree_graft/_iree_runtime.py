@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from iree import runtime as rt
+from iree.runtime import _binding
 from numpy.typing import NDArray
 
+from iree_graft._outside.plugins import offered
 from iree_graft.errors import DeviceError
 
 # What IREE's generated code assumes of every buffer.
@@ -64,12 +66,12 @@ def _dtype(element: int) -> np.dtype[Any]:
 class Device:
     """One HAL device. `name` is "cpu", "vulkan", or an IREE device URI."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, plugins: tuple[int, ...] | None = None) -> None:
         self.name = name
         uri = _DRIVERS.get(name, name)
         self.is_host = uri.startswith("local-")
         try:
-            self.hal = rt.get_device(uri)
+            self.hal = _with_plugins(uri, plugins) if plugins is not None and self.is_host else rt.get_device(uri)
         except ERRORS as error:
             raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
         self._allocator = self.hal.allocator
@@ -108,9 +110,15 @@ class Device:
         return buffer.map().asarray((size,), np.dtype(np.uint8)).view(dtype).reshape(shape)
 
 
+def _with_plugins(uri: str, plugins: tuple[int, ...]) -> Any:
+    with offered(plugins, rt.flags.parse_flags):
+        return _binding.create_hal_driver(uri).create_device_by_uri(uri)
+
+
 @functools.cache
-def open_device(name: str) -> Device:
-    return Device(name)
+def open_device(name: str, plugins: tuple[int, ...] | None = None) -> Device:
+    """With `plugins`, even none, a CPU device has a driver of its own, which notes the imports that it lacks."""
+    return Device(name, plugins)
 
 
 @functools.cache

@@ -1,11 +1,12 @@
 """A compiled module, called with NumPy arrays."""
 
+import contextlib
 import math
 import os
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,10 +16,12 @@ from numpy.typing import DTypeLike, NDArray
 from iree_graft import _files, _iree_runtime
 from iree_graft._declarations import KEY, Declaration
 from iree_graft._iree_runtime import ERRORS, Arguments, cause
+from iree_graft._outside.plugins import checked, missing
 from iree_graft._report import Report
 from iree_graft.errors import DeviceError, SignatureError, UsageError
 
 Parameters: TypeAlias = "str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None"
+Paths: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]]"
 
 _LONGEST_LOAN = 10.0  # seconds
 
@@ -94,8 +97,10 @@ def _await_return(loans: list[NDArray[Any]]) -> None:
 class _Session:
     """The module on its device. It starts on the first call, so that compiling needs no device."""
 
-    def __init__(self, bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str]) -> None:
-        self._arguments = bytecode, devices, parameters
+    def __init__(
+        self, bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str], plugins: tuple[int, ...]
+    ) -> None:
+        self._arguments = bytecode, devices, parameters, plugins
         self._lock = threading.Lock()  # an IREE context takes one call at a time
         self._started: tuple[_iree_runtime.Device, Any, threading.Lock] | None = None
 
@@ -107,20 +112,33 @@ class _Session:
 
     @staticmethod
     def _initialize(
-        bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str]
+        bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str], plugins: tuple[int, ...]
     ) -> tuple[_iree_runtime.Device, Any]:
         failures = []
         for name in devices:
             try:
-                device = _iree_runtime.open_device(name)
+                device = _iree_runtime.open_device(name, plugins or None)
                 return device, _iree_runtime.make_context(bytecode, device, parameters)
             except DeviceError as error:
                 failures.append(str(error))
             except ERRORS as error:
+                if "no executable loader" in str(error):  # which is also what IREE says of a missing import
+                    _require_imports(bytecode, name, parameters, plugins)
                 failures.append(f"cannot load the module on '{name}': {cause(error)}")
                 if "INCOMPATIBLE" not in str(error) and "device" not in str(error):
                     break
         raise DeviceError("\n".join(failures))
+
+
+def _require_imports(bytecode: Any, name: str, parameters: dict[str, str], plugins: tuple[int, ...]) -> None:
+    missing.names = []
+    with contextlib.suppress(*ERRORS):
+        _iree_runtime.make_context(bytecode, _iree_runtime.open_device(name, plugins), parameters)
+    if missing.names:
+        raise DeviceError(
+            f"the module imports {', '.join(map(repr, missing.names))}, which no run-time plugin has; "
+            "name one in plugins=, or link the function in with kernels= or --graft-kernels"
+        ) from None
 
 
 class Module:
@@ -133,11 +151,12 @@ class Module:
         parameters: Parameters = None,
         report: Report | None = None,
         declarations: Mapping[str, str] | None = None,
+        plugins: Paths = (),
     ) -> None:
         self.report = report or Report()
         self._data = data
         bytecode = _iree_runtime.read_module(data)
-        self._session = _Session(bytecode, devices, _archives(parameters))
+        self._session = _Session(bytecode, devices, _archives(parameters), checked(plugins))
         self.functions: dict[str, Function] = {}
         for name in bytecode.function_names:
             handle = bytecode.lookup_function(name)
@@ -194,10 +213,13 @@ def read_aligned(file: Any) -> NDArray[np.uint8]:
     return data
 
 
-def load(path: str | os.PathLike[str], *, device: str | None = None, parameters: Parameters = None) -> Module:
+def load(
+    path: str | os.PathLike[str], *, device: str | None = None, parameters: Parameters = None, plugins: Paths = ()
+) -> Module:
     """Load a `.vmfb` on `device` ("cpu", "vulkan" or one of `devices()`), by default the kind that it is for.
 
     `parameters` gives the archives of external weights by scope; a single path is for the scope "model".
+    `plugins` are the libraries that give the module its run-time imports, as `--executable_plugin` does.
     """
     try:
         with Path(path).open("rb") as file:
@@ -205,7 +227,7 @@ def load(path: str | os.PathLike[str], *, device: str | None = None, parameters:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     try:
-        module = Module(data, (device,) if device else ("cpu", "vulkan"), parameters)
+        module = Module(data, (device,) if device else ("cpu", "vulkan"), parameters, plugins=plugins)
     except ERRORS as error:
         raise UsageError(f"{path} is not a module for this IREE runtime: {cause(error)}") from None
     module._session.start()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from iree.compiler import ir
@@ -14,6 +15,9 @@ from iree_graft.errors import RuleError
 if TYPE_CHECKING:
     from iree_graft._target import Target
     from iree_graft._transaction import Transaction
+
+# On a module whose kernels need shared libraries: the arguments for the linker.
+LIBRARIES = "graft.libraries"
 
 
 class NoMatch(Exception):
@@ -35,6 +39,7 @@ class Scope:
     executables: set[str] = field(default_factory=set)  # the symbols of grafted kernels
     cache: dict[Hashable, Any] = field(default_factory=dict)
     step_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what another step could invalidate
+    kernels: tuple[Path, ...] = ()  # the files of --graft-kernels
     _deferred: list[Callable[[], None]] | None = None
 
     def on_commit(self, action: Callable[[], None]) -> None:

@@ -28,6 +28,7 @@ class Target:
     workgroup_memory_bytes: int
     index_bits: int
     absent: Mapping[str, str] = field(default_factory=dict, hash=False)  # element types, and why they cannot be used
+    format: str = ""  # of IREE's executables, such as "embedded-elf-x86_64"
 
     def has(self, dtype: "DType") -> bool:
         """Whether kernels can use the type. Those of 32 bits or fewer are emulated where the hardware lacks them."""
@@ -106,6 +107,7 @@ def _parse(backend: str, text: str) -> Target:
         stack = int(entry("max_stack_allocation_size", "32768"))
         return Target(
             kind="cpu",
+            format=text.split('"')[2],
             arch=arch,
             features=features,
             vector_bytes=int(entry("native_vector_size", "16")),
@@ -119,6 +121,7 @@ def _parse(backend: str, text: str) -> Target:
         features = frozenset("|".join(map(entry, ("compute", "storage", "subgroup"))).split("|")) - {"", "none"}
         return Target(
             kind="vulkan",
+            format=text.split('"')[2],
             arch=entry("arch"),
             features=features,
             vector_bytes=16,

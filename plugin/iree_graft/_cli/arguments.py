@@ -10,7 +10,8 @@ from iree_graft.errors import UsageError
 
 # Name: the help's placeholder and text.
 GRAFT_FLAGS = {
-    "graft-rules": ("rules", "A pack's name, file.py or file.py:name. Repeatable; earlier wins"),
+    "graft-rules": ("rules", "A pack's name, file.py, file.py:name or file.pdl.mlir. Repeatable; earlier wins"),
+    "graft-kernels": ("file", "A .c, .o or .so file with functions that PDL specs name. Repeatable"),
     "graft-phase": ("phase", "Where rules that name no phase run: input (default) or start"),
     "graft-require": ("name", "Fail unless that rule matched. Repeatable"),
     "graft-report": ("file", "Write what matched, as JSON"),

@@ -83,6 +83,7 @@ def _plan(line: CommandLine) -> _driver.Plan:
         mode=line.choice("compile-mode", ["std", "vm", "hal-executable", "precompile"]),
         dump_folder=line.last("dump-compilation-phases-to"),
         printing=Printing(_printed(line, "before"), _printed(line, "after")),
+        kernels=_driver.kernel_files(line.all("graft-kernels")),
         steps=load_rules(line.all("graft-rules")),
     )
 

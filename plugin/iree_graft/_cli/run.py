@@ -26,6 +26,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("model", help="a .vmfb, .mlir, .mlirbc or .onnx file")
     parser.add_argument("--rules", action="append", metavar="R", help="as --graft-rules (default: fast); or none")
+    parser.add_argument("--kernels", action="append", default=[], metavar="FILE", help="as --graft-kernels")
+    parser.add_argument("--plugin", action="append", default=[], metavar="FILE.so", help="a run-time plugin")
     parser.add_argument("--target", choices=("cpu", "vulkan"), help="what to compile for (default: cpu)")
     parser.add_argument("--device", help="one that `graft devices` lists")
     parser.add_argument("--function", help="the entry point, if there are several")
@@ -68,11 +70,20 @@ def _open(options: argparse.Namespace, flags: list[str]) -> gr.Module:
         rules = [rule for rule in options.rules or ["fast"] if rule != "none"]
         target = options.target or ("vulkan" if (options.device or "").startswith("vulkan") else "cpu")
         return gr.compile(
-            Path(options.model), rules=rules, target=target, flags=flags, device=options.device, parameters=parameters
+            Path(options.model),
+            rules=rules,
+            target=target,
+            flags=flags,
+            kernels=options.kernels,
+            device=options.device,
+            parameters=parameters,
+            plugins=options.plugin,
         )
-    if options.rules or flags:
-        raise UsageError(f"{options.model} is already compiled, so it takes no --rules or --iree- flags")
-    return gr.load(options.model, device=options.device or options.target, parameters=parameters)
+    if options.rules or options.kernels or flags:
+        raise UsageError(f"{options.model} is already compiled, so it takes no --rules, --kernels or --iree- flags")
+    return gr.load(
+        options.model, device=options.device or options.target, parameters=parameters, plugins=options.plugin
+    )
 
 
 def _read(text: str, function: Function, position: int) -> Any:
