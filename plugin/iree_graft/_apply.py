@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iree.compiler import ir, passmanager, rewrite
 
@@ -45,6 +45,8 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
             _print(scope.module, "Before", step, printing.before)
             if isinstance(step, Rule):
                 _check_names(step, step.roots)
+                if not step.roots:  # a PDL pattern may be for any op
+                    step = replace(step, roots=tuple({op.name: None for op in _walk.nested(scope.module)[1:]}))
                 rules.append(_Applied(step, entry))
                 _as_pass(scope, step, _Rewriting(scope, rules).run)
             elif isinstance(step, Pass):
@@ -91,7 +93,7 @@ def _failure(step: Step, error: BaseException, subject: str) -> BaseException:
     if not isinstance(error, Exception | SystemExit):
         return error
     kind = "rule" if isinstance(step, Rule) else "pass"
-    place = _locations.blame(error)
+    place = _locations.blame(error) or getattr(error, "spec_line", None)
     where = f"{place[0]}:{place[1]}" if place else step.defined_at
     failure: GraftError
     if isinstance(error, KernelError):

@@ -58,6 +58,16 @@ def invalidate(op: ir.Operation) -> None:
     op.operation._set_invalid()
 
 
+class _StringRef(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("length", c_size_t))
+
+
+def is_inherent(op: ir.Operation, name: str) -> bool:
+    """Whether the attribute is part of the op's definition, and not a note that any pass may drop."""
+    text = _StringRef(name.encode(), len(name.encode()))
+    return _call("mlirOperationHasInherentAttributeByName", _pointer(op, "Operation"), text, returns=c_bool)
+
+
 def raw_elements(attribute: ir.DenseElementsAttr, size: int) -> Any:
     """A buffer over the attribute's storage, which lives as long as its context."""
     address = _call("mlirDenseElementsAttrGetRawData", _pointer(attribute, "Attribute"), returns=c_void_p)

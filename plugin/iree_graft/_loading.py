@@ -59,7 +59,19 @@ def _resolve(spec: str, files: dict[Path, ModuleType]) -> object:
         if name not in names and name not in steps:
             raise UsageError(f"{file} has no rule '{name}'; {suggest(name, steps)}")
         return steps.get(name) or names[name]
+    if spec.endswith(".mlir") or file.endswith(".mlir"):
+        return _load_spec(spec, None, files) if spec.endswith(".mlir") else _load_spec(file, name, files)
     return _load_pack(spec)
+
+
+def _load_spec(file: str, name: str | None, files: dict[Path, ModuleType]) -> list[Step]:
+    from iree_graft.pdl import load  # only compiles that use PDL pay for it
+
+    loaded = vars(files.setdefault(Path(file).resolve(), ModuleType(file)))
+    rules = loaded["rules"] = loaded.get("rules") or load(file)
+    if name is not None and name not in (names := [rule.name for rule in rules]):
+        raise UsageError(f"{file} has no pattern '{name}'; {suggest(name, names)}")
+    return [rule for rule in rules if name in (None, rule.name)]
 
 
 def _load_pack(name: str) -> object:

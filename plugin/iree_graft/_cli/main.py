@@ -14,6 +14,7 @@ usage: graft COMMAND ...
   plugin-path   print the library to give to --iree-load-plugin
   compile       iree-compile with the plugin loaded
   run           compile or load a model, and call it
+  export        write PDL rules as a spec for stock IREE
   devices       list the devices that can run a model
 
 `graft COMMAND --help` says more."""
@@ -60,6 +61,10 @@ def _dispatch(arguments: Sequence[str]) -> int:
         from iree_graft._cli import run
 
         return run.main(rest)
+    if command == "export":
+        from iree_graft._cli import export
+
+        return export.main(rest)
     if command == "devices":
         from iree_graft._cli import devices
 
