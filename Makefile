@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench lavapipe clean
+.PHONY: install demo test lint bench lavapipe tools clean
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/python examples/demo.py
 
-test: install lavapipe
+test: install lavapipe tools
 	$(BIN)/lit -sv lit_tests
 	$(BIN)/pytest -q -n auto --dist worksteal
 
@@ -28,6 +28,7 @@ bench: install
 	$(BIN)/python benchmarks/minilm.py
 	$(BIN)/python benchmarks/matmul.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/c_grid.py
 
 # Vulkan without a GPU. Where we may not install it, the tests that need it skip and say how.
 lavapipe: install
@@ -36,6 +37,14 @@ lavapipe: install
 	  command -v apt-get >/dev/null && $$sudo apt-get update -qq && \
 	  $$sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 >/dev/null; \
 	} || echo 'Cannot install lavapipe. To test Vulkan too: sudo apt-get install mesa-vulkan-drivers libvulkan1'
+
+# For the tests of shaders and of shared libraries, which otherwise skip.
+tools:
+	@{ command -v glslangValidator && cc -print-file-name=libopenblas.so | grep '^/'; } >/dev/null || { \
+	  sudo=$$(test "$$(id -u)" = 0 || echo 'sudo -n'); \
+	  command -v apt-get >/dev/null && $$sudo apt-get update -qq && \
+	  $$sudo apt-get install -y -qq glslang-tools libopenblas-dev >/dev/null; \
+	} || echo 'Cannot install glslang and OpenBLAS. To test with them: sudo apt-get install glslang-tools libopenblas-dev'
 
 clean:
 	rm -rf .venv build

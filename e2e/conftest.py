@@ -1,7 +1,9 @@
-"""The `target` fixture, which runs a test on llvm-cpu and on Vulkan."""
+"""The `target` fixture, which runs a test on llvm-cpu and on Vulkan, and those for optional tools."""
 
 import functools
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +17,10 @@ INSTALL = "sudo apt-get install mesa-vulkan-drivers libvulkan1"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
+def lack(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @functools.cache
 def has_vulkan():
     return any(device.target == "vulkan" for device in gr.devices())
@@ -23,11 +29,23 @@ def has_vulkan():
 @pytest.fixture(scope="session")
 def vulkan():
     if not has_vulkan():
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"no Vulkan device; install Mesa's lavapipe with: {INSTALL}")
+        lack(f"no Vulkan device; install Mesa's lavapipe with: {INSTALL}")
     return "vulkan"
 
 
 @pytest.fixture(params=["cpu", "vulkan"], scope="session")
 def target(request):
     return request.getfixturevalue("vulkan") if request.param == "vulkan" else "cpu"
+
+
+@pytest.fixture(scope="session")
+def glslang(vulkan):
+    if not shutil.which("glslangValidator"):
+        lack("no GLSL compiler; install it with: sudo apt-get install glslang-tools")
+
+
+@pytest.fixture(scope="session")
+def openblas():
+    found = subprocess.run(["cc", "-print-file-name=libopenblas.so"], capture_output=True, text=True).stdout
+    if not Path(found).is_absolute():
+        lack("no OpenBLAS; install it with: sudo apt-get install libopenblas-dev")

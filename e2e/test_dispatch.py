@@ -219,7 +219,7 @@ def test_rules_leave_grafted_kernels_alone():
     [
         (["--iree-hal-local-target-device-backends=vmvx"], "not on vmvx"),
         ([f"--iree-hal-local-target-device-backends={name}" for name in ("llvm-cpu", "vmvx")], "not on vmvx"),
-        (["--iree-hal-target-device=local", "--iree-hal-target-device=vulkan"], "the flags name 2"),
+        (["--iree-hal-target-device=vulkan,local"], "the device has 2"),
     ],
 )
 def test_other_targets_get_stock_code(flags, reason):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from iree_graft._constants import is_constant as is_constant
     from iree_graft._constants import precompute as precompute
     from iree_graft._devices import devices as devices
+    from iree_graft._dims import cdiv as cdiv
     from iree_graft._dims import dims as dims
     from iree_graft._elementwise import origin as origin
     from iree_graft._epilogue import Epilogue as Epilogue
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from iree_graft._module import empty as empty
     from iree_graft._module import load as load
     from iree_graft._operands import shape_of as shape_of
+    from iree_graft._outside.c_kernel import c_kernel as c_kernel
+    from iree_graft._outside.host_kernel import host_kernel as host_kernel
+    from iree_graft._outside.shader import shader as shader
+    from iree_graft._placement import by_target as by_target
     from iree_graft._report import Report as Report
     from iree_graft._rewriter import Rewriter as Rewriter
     from iree_graft._rules import Rule as Rule
@@ -62,12 +67,16 @@ _HOMES = {
     "_cli.main": "plugin_path",
     "_constants": "constant constant_value is_constant precompute",
     "_devices": "devices",
-    "_dims": "dims",
+    "_dims": "cdiv dims",
     "_operands": "shape_of",
     "_elementwise": "origin",
     "_epilogue": "Epilogue",
     "_kernel": "Kernel kernel",
     "_module": "Module empty load",
+    "_outside.c_kernel": "c_kernel",
+    "_outside.host_kernel": "host_kernel",
+    "_outside.shader": "shader",
+    "_placement": "by_target",
     "_report": "Report",
     "_rewriter": "Rewriter",
     "_rules": "Rule ir_pass pipeline rewrite",

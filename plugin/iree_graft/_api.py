@@ -51,12 +51,13 @@ def compile(
     _driver.check_required(required, plan.steps)
     report = Report()
     declarations: dict[str, str] = {}
+    callbacks: list[Any] = []
     with tempfile.TemporaryFile() as file:
         with Session(_merge(TARGET_FLAGS[target], [flags] if isinstance(flags, str) else flags)) as session:
-            _run(session, model, plan, report, declarations, file.fileno())
+            _run(session, model, plan, report, declarations, callbacks, file.fileno())
         data = read_aligned(file)
     _driver.check_required(required, plan.steps, report)
-    return Module(data, (device or target,), parameters, report, declarations, plugins)
+    return Module(data, (device or target,), parameters, report, declarations, plugins, callbacks)
 
 
 def _merge(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:
@@ -69,14 +70,20 @@ def _merge(defaults: Sequence[str], flags: Sequence[str]) -> list[str]:
 
 
 def _run(
-    session: Session, model: Any, plan: _driver.Plan, report: Report, declarations: dict[str, str], output: int
+    session: Session,
+    model: Any,
+    plan: _driver.Plan,
+    report: Report,
+    declarations: dict[str, str],
+    callbacks: list[Any],
+    output: int,
 ) -> None:
     diagnostics: list[tuple[str, str]] = []
     with Invocation(session, lambda *found: diagnostics.append(found)) as invocation:
         try:
             if not _read(invocation, model):
                 raise _driver.Failed
-            _driver.run(invocation, plan, report, declarations)
+            _driver.run(invocation, plan, report, declarations, callbacks)
             with _iree_compiler.open_output(output) as stream:
                 succeeded = invocation.write(stream, "VMBytecode")
         except _driver.Failed:

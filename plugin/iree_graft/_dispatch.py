@@ -14,9 +14,11 @@ from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, uti
 from graft_transforms.codegen import ExtractStridedMetadataOp
 from iree_graft import _scope
 from iree_graft._constants import is_run_time
+from iree_graft._fixes import ONLY_FOR
 from iree_graft._operands import Buffer, Extent, Operand, dynamic_sizes, static_sizes
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
+from iree_graft._target import Target, affinity
 from iree_graft._types import DType, index
 from iree_graft.language._narrow import storage_type
 from iree_graft.language._values import Value, cast
@@ -64,33 +66,51 @@ def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body:
     """
     scope = _scope.current("calling a kernel")
     signature = ", ".join(map(_describe, arguments))
-    key = ("executable", identity, signature)
+    target = scope.find_target()
+    key = ("executable", identity, signature, target)
     if key not in scope.cache:
         scope.cache[key] = _Executable(scope, name, signature, arguments, body)
     executable: _Executable = scope.cache[key]
-    scope.on_commit(executable.count_call)
-
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
     scalars = [scalar.scalar for scalar in _scalars(arguments)]
-    workload = executable.workload(scalars)
+    return call(executable, executable.workload(scalars), buffers, scalars, target)
+
+
+def call(
+    executable: "Executable",
+    workload: list[ir.Value],
+    buffers: Sequence[Buffer],
+    scalars: list[ir.Value],
+    target: Target,
+    *,
+    allocate: bool = False,
+) -> list[ir.Value]:
+    """Build the `flow.dispatch`. With `allocate`, new results are operands too, so bindings keep their order."""
+    scope = _scope.current("calling a kernel")
+    scope.on_commit(executable.count_call)
     if not any(is_run_time(scope, buffer.tensor) for buffer in buffers if buffer.tensor is not None):
         # IREE would compile and run the kernel at compile time, on the host and without our transforms.
         workload[0] = util.OptimizationBarrierOp([index.mlir], workload[:1]).result
 
-    operands = [Operand(buffer, scope.find_target()) for buffer in buffers]
+    operands = [Operand(buffer, target) for buffer in buffers]
+    if allocate:
+        for operand in operands:
+            operand.allocate()
     inputs = [operand for operand in operands if operand.tensor is not None]
     outputs = [operand for operand in operands if operand.buffer.written]
     ties = [inputs.index(operand) if operand in inputs else -1 for operand in outputs]
-    call = flow.DispatchOp(
+    op = flow.DispatchOp(
         [operand.type for operand in outputs],
         workload,
-        ir.ArrayAttr.get([ir.SymbolRefAttr.get([executable.symbol, executable.symbol])]),
+        ir.ArrayAttr.get(executable.entry_points),
         [operand.tensor for operand in inputs] + scalars,
         [size for operand in inputs for size in operand.dims],
         [size for operand in outputs for size in operand.dims],
         tied_operands=ir.ArrayAttr.get([ir.IntegerAttr.get(index.mlir, tie) for tie in ties]),
     )
-    return [operand.restore(result) for operand, result in zip(outputs, call.results, strict=True)]
+    if not target.is_only_device:  # the kernel is built for this device, whatever IREE would choose
+        op.attributes["stream.affinity"] = affinity(target.device)
+    return [operand.restore(result) for operand, result in zip(outputs, op.results, strict=True)]
 
 
 def _scalars(arguments: Sequence[Argument]) -> list[Value]:
@@ -99,13 +119,32 @@ def _scalars(arguments: Sequence[Argument]) -> list[Value]:
     return [item for group in groups for item in group if isinstance(item, Value)]
 
 
-class _Executable:
-    def __init__(self, scope: Scope, name: str, signature: str, arguments: Sequence[Argument], body: Body) -> None:
+class Executable:
+    """An executable that joins the module with its first call. A subclass builds `op`, detached."""
+
+    op: ir.OpView
+    entry_points: list[ir.SymbolRefAttr]
+
+    def __init__(self, scope: Scope, name: str, signature: str) -> None:
         self._scope = scope
         self.symbol = scope.fresh_symbol("graft_" + re.sub(r"\W", "_", name, flags=re.ASCII))
         self._entry = KernelReport(name, self.symbol, signature.replace("[]", ""))
-        self._op = stream.ExecutableOp(self.symbol, sym_visibility="private", ip=False)
-        with ir.InsertionPoint(self._op.body.blocks.append()):
+
+    def count_call(self) -> None:
+        scope = self._scope
+        if not self._entry.calls:
+            scope.report.kernels.append(self._entry)
+            scope.executables.add(self.symbol)
+            ir.InsertionPoint.at_block_begin(scope.module.regions[0].blocks[0]).insert(self.op)
+        self._entry.calls += 1
+
+
+class _Executable(Executable):
+    def __init__(self, scope: Scope, name: str, signature: str, arguments: Sequence[Argument], body: Body) -> None:
+        super().__init__(scope, name, signature)
+        self.entry_points = [ir.SymbolRefAttr.get([self.symbol, self.symbol])]
+        self.op = stream.ExecutableOp(self.symbol, sym_visibility="private", ip=False)
+        with ir.InsertionPoint(self.op.body.blocks.append()):
             export = stream.ExecutableExportOp(self.symbol, self.symbol, sym_visibility="public")
             inner = ir.Operation.create("builtin.module", regions=1)
             stream.ExecutableEndOp()
@@ -143,7 +182,9 @@ class _Executable:
             counts = [cast(count, index).scalar for count in launch.workgroups]
             func.ReturnOp([])
         self._keep_grid(own_scalars, counts)
-        if self._scope.find_target().is_gpu:
+        if (target := self._scope.find_target()).alternatives:
+            function.attributes[ONLY_FOR] = ir.StringAttr.get(target.kind)
+        if target.is_gpu:
             # Without this IREE picks a workgroup size of its own, and the results are silently wrong.
             pipeline = ir.Attribute.parse(f'#iree_codegen.pass_pipeline<"{_VULKAN_PASSES}">')
             info = iree_codegen.TranslationInfoAttr.get(pipeline, workgroup_size=[launch.threads, 1, 1])
@@ -160,14 +201,6 @@ class _Executable:
     def workload(self, scalars: list[ir.Value]) -> list[ir.Value]:
         copies = dict(zip(self._grid.arguments, scalars, strict=True))
         return [_copy(count, copies) for count in self._counts]
-
-    def count_call(self) -> None:
-        scope = self._scope
-        if not self._entry.calls:
-            scope.report.kernels.append(self._entry)
-            scope.executables.add(self.symbol)
-            ir.InsertionPoint.at_block_begin(scope.module.regions[0].blocks[0]).insert(self._op)
-        self._entry.calls += 1
 
 
 def _copy(value: ir.Value, copies: dict[ir.Value, ir.Value]) -> ir.Value:

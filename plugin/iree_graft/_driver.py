@@ -8,17 +8,26 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from iree.compiler import ir
 
-from iree_graft import _onnx, _phases, _reflection
+from iree_graft import _fixes, _onnx, _phases, _reflection
 from iree_graft._apply import Printing, apply_rules
 from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
 from iree_graft._report import Report
 from iree_graft._rules import Step
-from iree_graft._scope import LIBRARIES, NoMatch, Scope
-from iree_graft._target import Target, converted_at_input, find_target, has_hal_phases
+from iree_graft._scope import NoMatch, Scope
+from iree_graft._target import (
+    SeveralTargets,
+    Target,
+    converted_at_input,
+    find_devices,
+    has_hal_phases,
+    targets_of,
+)
+from iree_graft._transaction import Transaction
 from iree_graft.errors import RuleError, UsageError
 
 # Left on a module that stops where steps have run, so that resuming does not run them again.
@@ -72,26 +81,42 @@ def make_scope(invocation: Invocation, report: Report) -> Scope:
     """The scope for the invocation's module. Its target is looked up when first asked for."""
     session, module = invocation.session, invocation.module
 
+    devices = functools.cache(lambda: find_devices(session, module))
+
     @functools.cache
-    def lookup() -> Target | str:
-        try:
-            return find_target(session, module)
-        except NoMatch as reason:
-            return str(reason)
+    def lookup(device: str | None, phase: str) -> list[Target]:
+        if not has_hal_phases(session):
+            raise NoMatch("kernels need an asynchronous --iree-execution-model")
+        converted = converted_at_input(session) if phase == "start" else {}
+        return [replace(found, absent={**found.absent, **converted}) for found in targets_of(devices(), device)]
+
+    @functools.lru_cache(maxsize=1)
+    def place(transaction: Transaction) -> str | None:
+        from iree_graft._placement import device_of
+
+        return device_of(transaction.root)
 
     def target() -> Target:
-        if isinstance(found := lookup(), str):
-            raise NoMatch(found)
-        if scope.phase == "start":
-            return replace(found, absent={**found.absent, **converted_at_input(session)})
-        return found
+        found = lookup(place(scope.transaction) if scope.transaction and len(devices()) > 1 else None, scope.phase)
+        if len(found) > 1:
+            raise SeveralTargets(found)
+        return found[0]
 
     scope = Scope(module, target, report)
     return scope
 
 
-def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[str, str] | None = None) -> None:
-    """Take the invocation's module through the plan. `declarations` receives the signatures that IREE omits."""
+def run(
+    invocation: Invocation,
+    plan: Plan,
+    report: Report,
+    declarations: dict[str, str] | None = None,
+    callbacks: list[Any] | None = None,
+) -> None:
+    """Take the invocation's module through the plan. `declarations` receives the signatures that IREE omits.
+
+    `callbacks` receives the host kernels that the module calls. Without it, a whole compile cannot have any.
+    """
     first, last = _phases.position(plan.first), _phases.position(plan.last)
     if plan.mode == "precompile":
         last = min(last, _phases.position("global-optimization"))
@@ -103,6 +128,7 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
 
     scope = make_scope(invocation, report)
     scope.kernels = plan.kernels
+    scope.callbacks = [] if callbacks is None else callbacks
     progress = _Progress(invocation, plan)
     offsets = _Offsets(invocation, scope, plan)
     try:
@@ -112,15 +138,22 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
                 scope.phase = phase
                 done = len(report.rules)
                 apply_rules(scope, steps, plan.printing)
+                if scope.callbacks and callbacks is None and plan.last == "end":
+                    name = scope.callbacks[0].function.__name__
+                    raise UsageError(f"'{name}' is a host kernel, which no .vmfb can hold; use `graft run` or Python")
                 if phase == plan.last != "end":
                     _mark(scope.module, [entry.name for entry in report.rules[done:] if entry.matches])
             if phase == "input" and declarations is not None:
                 progress.advance(phase)
                 declarations.update(_reflection.find_declarations(scope.module))
-            if phase == "input" and scope.executables:  # otherwise the output stays stock IREE's
+            if phase == "input" and (scope.executables or scope.callbacks):  # otherwise the output stays stock IREE's
                 progress.advance(phase)
                 _reflection.record_declarations(scope.module)
             offsets.visit(phase, progress)
+            for fix in _fixes.after(phase, scope.module):
+                progress.advance(phase)
+                with scope.module.context, ir.Location.unknown():
+                    fix(scope.module)
         progress.advance(_phases.PHASES[last])
     except Failed:
         if progress.at == "start":
@@ -175,7 +208,7 @@ class _Progress:
         self.at = phase
 
     def _linking(self) -> contextlib.AbstractContextManager[None]:
-        if LIBRARIES not in self._invocation.module.attributes:
+        if _fixes.LIBRARIES not in self._invocation.module.attributes:
             return contextlib.nullcontext()
         from iree_graft._outside import system
 
@@ -205,7 +238,3 @@ class _Offsets:
             if phase == _offsets.PHASE:
                 progress.advance(phase)
                 scope.report.notes += _offsets.finalize(scope.module, flatten_all=plan.flatten_all)
-                if LIBRARIES in scope.module.attributes:
-                    from iree_graft._outside import system
-
-                    system.retarget(scope.module)

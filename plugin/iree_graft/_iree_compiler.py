@@ -226,7 +226,8 @@ class Invocation:
         name = f"ireeCompilerInvocationOutput{kind}"
         error = _call(name, self._pointer, output._output_p, *arguments, returns=c_void_p)
         if error:
-            self.module.location.emit_error(_call("ireeCompilerErrorGetMessage", c_void_p(error), returns=c_char_p))
+            message = _call("ireeCompilerErrorGetMessage", c_void_p(error), returns=c_char_p)
+            self.module.location.emit_error(message.decode(errors="replace"))
             _call("ireeCompilerErrorDestroy", c_void_p(error))
         return not error
 

@@ -1,7 +1,7 @@
 """The only module that touches `iree.runtime`: devices, and buffers on them."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from iree import runtime as rt
 from iree.runtime import _binding
 from numpy.typing import NDArray
 
+from iree_graft._outside.callbacks import MODULE, Callback
 from iree_graft._outside.plugins import offered
 from iree_graft.errors import DeviceError
 
@@ -97,6 +98,10 @@ class Device:
         view = found.deref(rt.HalBufferView, True)
         if view is None:
             raise DeviceError(f"result {position} is neither a tensor nor a scalar")
+        return self.read(view)
+
+    def read(self, view: Any) -> NDArray[Any]:
+        """The contents of a buffer view. On the CPU the array is the buffer's own memory."""
         shape, dtype, size = view.shape, _dtype(int(view.element_type)), view.byte_length
         if not size:
             return np.empty(shape, dtype)
@@ -130,9 +135,27 @@ def read_module(data: NDArray[np.uint8]) -> Any:
     return rt.VmModule.wrap_buffer(_instance(), data)
 
 
-def make_context(module: Any, device: Device, parameters: Mapping[str, str]) -> Any:
-    """Initialize the module on the device. `parameters` maps scopes to archives."""
-    modules = [rt.create_hal_module(_instance(), device.hal)]
+def host_module(device: Device, callbacks: Sequence[Callback], failures: list[BaseException]) -> Any:
+    """The VM module of the host kernels. IREE keeps only an exception's text, so they also go to `failures`."""
+
+    def run(callback: Callback, state: None, *values: Any) -> Any:
+        given = (value.deref(rt.HalBufferView) if isinstance(value, rt.VmRef) else value for value in values)
+        try:
+            results = tuple(view.ref for view in callback(device, given))
+        except BaseException as error:
+            failures.append(error)
+            raise
+        return results[0] if len(results) == 1 else results
+
+    interface = rt.PyModuleInterface(MODULE, lambda _: None)
+    for callback in callbacks:
+        interface.export(callback.name, callback.convention, functools.partial(run, callback))
+    return interface.create()
+
+
+def make_context(module: Any, device: Device, parameters: Mapping[str, str], imports: Sequence[Any] = ()) -> Any:
+    """Initialize the module on the device. `parameters` maps scopes to archives; `imports` are other VM modules."""
+    modules = [rt.create_hal_module(_instance(), device.hal), *imports]
     providers = []
     for scope, path in parameters.items():
         index = rt.ParameterIndex()

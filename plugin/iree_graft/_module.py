@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from iree_graft import _files, _iree_runtime
 from iree_graft._declarations import KEY, Declaration
 from iree_graft._iree_runtime import ERRORS, Arguments, cause
+from iree_graft._outside.callbacks import Callback
 from iree_graft._outside.plugins import checked, missing
 from iree_graft._report import Report
 from iree_graft.errors import DeviceError, SignatureError, UsageError
@@ -80,7 +81,13 @@ class Function:
             else:
                 inputs.push_int(value)
         with lock:
-            context.invoke(self._handle, inputs, outputs)
+            try:
+                context.invoke(self._handle, inputs, outputs)
+            except ERRORS:
+                if not self._session.failures:
+                    raise
+            if self._session.failures:
+                raise self._session.failures.pop()
         return [device.download(outputs, position) for position in range(len(outputs))]
 
 
@@ -98,47 +105,54 @@ class _Session:
     """The module on its device. It starts on the first call, so that compiling needs no device."""
 
     def __init__(
-        self, bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str], plugins: tuple[int, ...]
+        self,
+        bytecode: Any,
+        devices: tuple[str, ...],
+        parameters: dict[str, str],
+        plugins: tuple[int, ...],
+        callbacks: Sequence[Callback],
     ) -> None:
-        self._arguments = bytecode, devices, parameters, plugins
+        self._bytecode, self._devices, self._parameters, self._plugins = bytecode, devices, parameters, plugins
+        self.callbacks = callbacks
+        self.failures: list[BaseException] = []  # of host kernels, during the running call
         self._lock = threading.Lock()  # an IREE context takes one call at a time
         self._started: tuple[_iree_runtime.Device, Any, threading.Lock] | None = None
 
     def start(self) -> tuple[_iree_runtime.Device, Any, threading.Lock]:
         if self._started is None:
             with self._lock:
-                self._started = self._started or (*self._initialize(*self._arguments), self._lock)
+                self._started = self._started or (*self._initialize(), self._lock)
         return self._started
 
-    @staticmethod
-    def _initialize(
-        bytecode: Any, devices: tuple[str, ...], parameters: dict[str, str], plugins: tuple[int, ...]
-    ) -> tuple[_iree_runtime.Device, Any]:
+    def _initialize(self) -> tuple[_iree_runtime.Device, Any]:
         failures = []
-        for name in devices:
+        for name in self._devices:
             try:
-                device = _iree_runtime.open_device(name, plugins or None)
-                return device, _iree_runtime.make_context(bytecode, device, parameters)
+                return self._load(name, self._plugins or None)
             except DeviceError as error:
                 failures.append(str(error))
             except ERRORS as error:
                 if "no executable loader" in str(error):  # which is also what IREE says of a missing import
-                    _require_imports(bytecode, name, parameters, plugins)
+                    self._require_imports(name)
                 failures.append(f"cannot load the module on '{name}': {cause(error)}")
                 if "INCOMPATIBLE" not in str(error) and "device" not in str(error):
                     break
         raise DeviceError("\n".join(failures))
 
+    def _load(self, name: str, plugins: tuple[int, ...] | None) -> tuple[_iree_runtime.Device, Any]:
+        device = _iree_runtime.open_device(name, plugins)
+        imports = [_iree_runtime.host_module(device, self.callbacks, self.failures)] if self.callbacks else []
+        return device, _iree_runtime.make_context(self._bytecode, device, self._parameters, imports)
 
-def _require_imports(bytecode: Any, name: str, parameters: dict[str, str], plugins: tuple[int, ...]) -> None:
-    missing.names = []
-    with contextlib.suppress(*ERRORS):
-        _iree_runtime.make_context(bytecode, _iree_runtime.open_device(name, plugins), parameters)
-    if missing.names:
-        raise DeviceError(
-            f"the module imports {', '.join(map(repr, missing.names))}, which no run-time plugin has; "
-            "name one in plugins=, or link the function in with kernels= or --graft-kernels"
-        ) from None
+    def _require_imports(self, name: str) -> None:
+        missing.names = []
+        with contextlib.suppress(*ERRORS):
+            self._load(name, self._plugins)
+        if missing.names:
+            raise DeviceError(
+                f"the module imports {', '.join(map(repr, missing.names))}, which no run-time plugin has; "
+                "name one in plugins=, or link the function in with kernels= or --graft-kernels"
+            ) from None
 
 
 class Module:
@@ -152,11 +166,12 @@ class Module:
         report: Report | None = None,
         declarations: Mapping[str, str] | None = None,
         plugins: Paths = (),
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         self.report = report or Report()
         self._data = data
         bytecode = _iree_runtime.read_module(data)
-        self._session = _Session(bytecode, devices, _archives(parameters), checked(plugins))
+        self._session = _Session(bytecode, devices, _archives(parameters), checked(plugins), callbacks)
         self.functions: dict[str, Function] = {}
         for name in bytecode.function_names:
             handle = bytecode.lookup_function(name)
@@ -193,6 +208,8 @@ class Module:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the `.vmfb`, which the stock runtime runs."""
+        if callbacks := self._session.callbacks:
+            raise UsageError(f"'{callbacks[0].function.__name__}' is a host kernel, which no .vmfb can hold")
         with _files.replacing(Path(path)) as file:
             file.write(self._data.data)
 

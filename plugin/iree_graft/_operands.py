@@ -76,6 +76,11 @@ class Operand:
                 start = [cast(0, index).scalar]
                 self.tensor = flow.TensorUpdateOp(self.tensor, self.dims, start, flat, dynamic_sizes(count)).result
 
+    def allocate(self) -> None:
+        """Tie a new result to a buffer of its own. IREE could otherwise place it inside a concatenation."""
+        if self.tensor is None:
+            self.tensor = flow.TensorAllocaOp(self.type, self.dims).result
+
     def restore(self, result: ir.Value) -> ir.Value:
         """The dispatch's result for this operand, at the shape that the caller expects."""
         if self._padded is None:

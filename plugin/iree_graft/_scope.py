@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from iree_graft._target import Target
     from iree_graft._transaction import Transaction
 
-# On a module whose kernels need shared libraries: the arguments for the linker.
-LIBRARIES = "graft.libraries"
-
 
 class NoMatch(Exception):
     """Ends the running rule without a change. The message is the reason."""
@@ -40,6 +37,7 @@ class Scope:
     cache: dict[Hashable, Any] = field(default_factory=dict)
     step_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what another step could invalidate
     kernels: tuple[Path, ...] = ()  # the files of --graft-kernels
+    callbacks: list[Any] = field(default_factory=list)  # one for each host kernel that the module imports
     _deferred: list[Callable[[], None]] | None = None
 
     def on_commit(self, action: Callable[[], None]) -> None:

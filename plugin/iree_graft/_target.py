@@ -1,8 +1,8 @@
 """What kernels may ask of the machine that they are compiled for."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from iree.compiler import ir
@@ -12,6 +12,8 @@ from iree_graft._scope import NoMatch
 
 if TYPE_CHECKING:
     from iree_graft._types import DType
+
+_EXECUTABLE_TARGET = re.compile(r"#hal\.executable\.target<.*?>(?=, #hal\.executable\.target<|\]> : !hal\.device)")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Target:
     index_bits: int
     absent: Mapping[str, str] = field(default_factory=dict, hash=False)  # element types, and why they cannot be used
     format: str = ""  # of IREE's executables, such as "embedded-elf-x86_64"
+    attribute: str = field(default="", repr=False)  # the `#hal.executable.target`
+    device: str = ""  # its name in the module
+    is_only_device: bool = True
+    alternatives: tuple[str, ...] = field(default=(), repr=False)  # the attributes of that device's other targets
 
     def has(self, dtype: "DType") -> bool:
         """Whether kernels can use the type. Those of 32 bits or fewer are emulated where the hardware lacks them."""
@@ -48,14 +54,34 @@ def has_hal_phases(session: Session) -> bool:
     return session.flag("iree-execution-model").startswith("async-")
 
 
-def find_target(session: Session, module: ir.Operation) -> Target:
-    """The one target that IREE will compile the module for."""
-    if not has_hal_phases(session):
-        raise NoMatch("kernels need an asynchronous --iree-execution-model")
-    targets = {_parse(*found) for found in _executable_targets(session, module)}
-    if len(targets) != 1:
-        raise NoMatch(f"kernels need one target, and the flags name {len(targets) or 'none'}")
-    return targets.pop()
+class SeveralTargets(NoMatch):
+    """The device is chosen when the module loads."""
+
+    def __init__(self, targets: Sequence[Target]) -> None:
+        super().__init__(f"a kernel needs one target, and the device has {len(targets)}; see iree_graft.by_target")
+        self.targets = targets
+
+
+def affinity(device: str) -> ir.Attribute:
+    return ir.Attribute.parse(f"#hal.device.promise<{ir.FlatSymbolRefAttr.get(device)}>")
+
+
+def targets_of(devices: Mapping[str, Sequence[str]], name: str | None) -> list[Target]:
+    """The targets of one of `find_devices`, or of the default device."""
+    device = name if name is not None and name in devices else next(iter(devices), "")
+    if not (attributes := list(dict.fromkeys(devices.get(device, ())))):
+        raise NoMatch("kernels need a target, and the flags name none")
+    return [
+        replace(
+            _parse(text.split('"')[1], text),
+            format=text.split('"')[3],
+            attribute=text,
+            device=device,
+            is_only_device=len(devices) == 1,
+            alternatives=tuple(other for other in attributes if other != text),
+        )
+        for text in attributes
+    ]
 
 
 def converted_at_input(session: Session) -> dict[str, str]:
@@ -75,8 +101,11 @@ def converted_at_input(session: Session) -> dict[str, str]:
     return found | ({"u64": found["i64"]} if "i64" in found else {})
 
 
-def _executable_targets(session: Session, module: ir.Operation) -> list[tuple[str, str]]:
-    """IREE assigns devices after rules have run, so let it do that now on a stand-in for the module."""
+def find_devices(session: Session, module: ir.Operation) -> dict[str, list[str]]:
+    """Each device's executable targets, as text. The default device comes first.
+
+    IREE assigns devices after rules have run, so let it do that now on a stand-in for the module.
+    """
     with ir.Location.unknown():
         stand_in = ir.Module.create()
     for name in ("hal.device.targets", "stream.affinity.default"):
@@ -88,11 +117,16 @@ def _executable_targets(session: Session, module: ir.Operation) -> list[tuple[st
     # The real run will repeat any complaint about the flags.
     with Invocation(session, lambda severity, text: None) as invocation:
         if not (invocation.adopt(stand_in.operation) and invocation.run("global-optimization", "flow", "precompile")):
-            return []
+            return {}
     # The bindings have no accessors for HAL attributes.
-    devices = "\n".join(str(op.attributes["initial_value"]) for op in stand_in.body if "initial_value" in op.attributes)
-    pieces = devices.split('#hal.executable.target<"')[1:]
-    return [(piece.partition('"')[0], piece) for piece in pieces]
+    devices = {
+        op.attributes["sym_name"].value: _EXECUTABLE_TARGET.findall(str(op.attributes["initial_value"]))
+        for op in stand_in.body
+        if "initial_value" in op.attributes
+    }
+    attributes = stand_in.operation.attributes
+    default = str(attributes["stream.affinity.default"]) if "stream.affinity.default" in attributes else ""
+    return dict(sorted(devices.items(), key=lambda item: item[0] not in re.findall(r'@"?([^",>]+)', default)))
 
 
 def _parse(backend: str, text: str) -> Target:
@@ -107,7 +141,6 @@ def _parse(backend: str, text: str) -> Target:
         stack = int(entry("max_stack_allocation_size", "32768"))
         return Target(
             kind="cpu",
-            format=text.split('"')[2],
             arch=arch,
             features=features,
             vector_bytes=int(entry("native_vector_size", "16")),
@@ -121,7 +154,6 @@ def _parse(backend: str, text: str) -> Target:
         features = frozenset("|".join(map(entry, ("compute", "storage", "subgroup"))).split("|")) - {"", "none"}
         return Target(
             kind="vulkan",
-            format=text.split('"')[2],
             arch=entry("arch"),
             features=features,
             vector_bytes=16,

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 from iree.compiler import ir
 
+from iree_graft._fixes import LIBRARIES, children
 from iree_graft._outside import tools
-from iree_graft._scope import LIBRARIES
 
 _LINKER = "IREE_LLVM_SYSTEM_LINKER_PATH"  # the flag of that name is read before any rule has run
 _environment = threading.Lock()
@@ -31,9 +31,9 @@ def _arguments(module: ir.Operation) -> list[str]:
 
 def retarget(module: ir.Operation) -> None:
     """Change every embedded variant, since IREE links them into one library."""
-    executables = (op for op in module.regions[0].blocks[0] if op.operation.name == "hal.executable")
-    for variant in (op for executable in executables for op in executable.regions[0].blocks[0]):
-        text = str(variant.attributes["target"]) if "target" in variant.attributes else ""
+    executables = children(module, "hal.executable")
+    for variant in (op for executable in executables for op in children(executable, "hal.executable.variant")):
+        text = str(variant.attributes["target"])
         if '"embedded-elf-' in text:  # the bindings have no accessors for HAL attributes
             text = text.replace('"embedded-elf-', '"system-elf-').replace(", {", ", {link_embedded = false, ", 1)
             text = re.sub(r'(target_triple = "\w+)-[^"]*', r"\1-unknown-linux-gnu", text)
