@@ -14,7 +14,7 @@ from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, uti
 from graft_transforms.codegen import ExtractStridedMetadataOp
 from iree_graft import _scope
 from iree_graft._constants import is_run_time
-from iree_graft._fixes import ONLY_FOR
+from iree_graft._fixes import ONLY_FOR, TARGETS, request
 from iree_graft._operands import Buffer, Extent, Operand, dynamic_sizes, static_sizes
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
@@ -88,6 +88,8 @@ def call(
     """Build the `flow.dispatch`. With `allocate`, new results are operands too, so bindings keep their order."""
     scope = _scope.current("calling a kernel")
     scope.on_commit(executable.count_call)
+    if target.alternatives or not target.is_only_device:
+        scope.on_commit(lambda: request(scope.module, TARGETS))
     if not any(is_run_time(scope, buffer.tensor) for buffer in buffers if buffer.tensor is not None):
         # IREE would compile and run the kernel at compile time, on the host and without our transforms.
         workload[0] = util.OptimizationBarrierOp([index.mlir], workload[:1]).result

@@ -210,6 +210,8 @@ class _Progress:
     def _linking(self) -> contextlib.AbstractContextManager[None]:
         if _fixes.LIBRARIES not in self._invocation.module.attributes:
             return contextlib.nullcontext()
+        if self._invocation.session.flag("iree-llvmcpu-system-linker-path"):
+            raise UsageError("--iree-llvmcpu-system-linker-path would leave out the libraries that C kernels need")
         from iree_graft._outside import system
 
         return system.linking(self._invocation.module)

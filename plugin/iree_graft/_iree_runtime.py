@@ -1,7 +1,8 @@
 """The only module that touches `iree.runtime`: devices, and buffers on them."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def read_module(data: NDArray[np.uint8]) -> Any:
 def host_module(device: Device, callbacks: Sequence[Callback], failures: list[BaseException]) -> Any:
     """The VM module of the host kernels. IREE keeps only an exception's text, so they also go to `failures`."""
 
-    def run(callback: Callback, state: None, *values: Any) -> Any:
+    def run(callback: Callable[..., list[Any]], state: None, *values: Any) -> Any:
         given = (value.deref(rt.HalBufferView) if isinstance(value, rt.VmRef) else value for value in values)
         try:
             results = tuple(view.ref for view in callback(device, given))
@@ -149,7 +150,8 @@ def host_module(device: Device, callbacks: Sequence[Callback], failures: list[Ba
 
     interface = rt.PyModuleInterface(MODULE, lambda _: None)
     for callback in callbacks:
-        interface.export(callback.name, callback.convention, functools.partial(run, callback))
+        # Weakly: the collector cannot see through IREE, and the function's globals may hold the module.
+        interface.export(callback.name, callback.convention, functools.partial(run, weakref.proxy(callback)))
     return interface.create()
 
 

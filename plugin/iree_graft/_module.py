@@ -135,6 +135,8 @@ class _Session:
                 if "no executable loader" in str(error):  # which is also what IREE says of a missing import
                     self._require_imports(name)
                 failures.append(f"cannot load the module on '{name}': {cause(error)}")
+                if "no executable loader" in str(error) and "system-elf" in str(error):
+                    failures.append("the module may need a shared library that the system's loader cannot find")
                 if "INCOMPATIBLE" not in str(error) and "device" not in str(error):
                     break
         raise DeviceError("\n".join(failures))

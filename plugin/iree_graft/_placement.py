@@ -8,7 +8,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import func, hal, scf
 
 from iree_graft import _scope, _walk
-from iree_graft._fixes import ONLY_FOR, children, request
+from iree_graft._fixes import ONLY_FOR, children
 from iree_graft._kernel import Kernel
 from iree_graft._scope import NoMatch, Scope
 from iree_graft._target import SeveralTargets, Target, affinity
@@ -99,7 +99,6 @@ class ByTarget(Kernel):
         finally:
             scope.find_target = find_target
             erase_now(stage)
-        scope.on_commit(lambda: request(scope.module, ONLY_FOR))
         return list(choice.results)
 
 
@@ -128,6 +127,8 @@ def empty_idle_variants(program: ir.Operation) -> None:
 
 
 def keep_unlinked(program: ir.Operation) -> None:
-    """IREE's linking leaves a device with several targets only its CPU code. It passes over lazy executables."""
+    """IREE's linking leaves an executable for several backends only its CPU code. It passes over lazy ones."""
     for executable in children(program, "hal.executable"):
-        executable.attributes["lazy"] = ir.UnitAttr.get()
+        variants = children(executable, "hal.executable.variant")
+        if len({str(variant.attributes["target"]).split('"')[1] for variant in variants}) > 1:
+            executable.attributes["lazy"] = ir.UnitAttr.get()

@@ -17,6 +17,7 @@ from iree_graft._scope import Scope
 from iree_graft._signature import TensorSpec
 from iree_graft._types import DType, index
 from iree_graft.errors import KernelError, SignatureError, UsageError
+from iree_graft.language._math import maximum
 from iree_graft.language._values import Value, cast
 
 
@@ -74,9 +75,8 @@ class CKernel(OutsideKernel):
                 dim: size if isinstance(size, int) else Value.size(next(given).scalar)
                 for dim, size in zip(self.signature.dims, call.sizes.values(), strict=True)
             }
-            counts = [evaluate(size, sizes) for size in self._grid]
-            if negative := [count for count in counts if isinstance(count, int) and count < 0]:
-                raise self.error(f"a size of the grid comes to {negative[0]}")
+            formulas = (evaluate(size, sizes) for size in self._grid)  # such as N - 1, which may be negative
+            counts = [max(count, 0) if isinstance(count, int) else maximum(count, 0) for count in formulas]
             extents = [cast(size, index) for size in (*sizes.values(), *_position(counts))]
             calls.call_linked(found, [*bound[len(dynamic) :], *extents])
             return Launch((math.prod(counts), 1))

@@ -7,15 +7,16 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import hal, util
 
-from iree_graft._operands import Buffer, dynamic_sizes, shape_of, static_sizes
+from iree_graft._operands import dynamic_sizes, shape_of, static_sizes
 from iree_graft._outside.callbacks import MODULE, Callback, Slot
 from iree_graft._outside.kernel import Call, OutsideKernel
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
-from iree_graft._types import boolean, i32, i64, index
+from iree_graft._types import f64, i64
 from iree_graft.language._values import Value, cast
 
-_CONVENTION = {"i32": "i", "i64": "I", "f32": "f", "f64": "F", "!hal.buffer_view": "r"}
+# Only types of 64 bits: the Python bindings overlook the padding that the VM puts after a shorter argument.
+_CONVENTION = {"i64": "I", "f64": "F", "!hal.buffer_view": "r"}
 
 
 class HostKernel(OutsideKernel):
@@ -25,8 +26,7 @@ class HostKernel(OutsideKernel):
         slots, shapes = [], []
         for name, operand in call.operands.items():
             if isinstance(operand, Value):
-                wide = i32 if operand.dtype is boolean else i64 if operand.dtype is index else None
-                operands.append((cast(operand, wide) if wide else operand).scalar)
+                operands.append(cast(operand, f64 if operand.dtype.is_float else i64).scalar)
                 slots.append(Slot(name, "scalar", operand.dtype.numpy))
                 continue
             shape = operand.result_shape if operand.tensor is None else shape_of(operand.tensor)
@@ -49,7 +49,7 @@ class HostKernel(OutsideKernel):
             callback = Callback(symbol.removeprefix(f"{MODULE}."), convention, self.function, slots, call.constants)
             scope.cache[key] = (
                 callback,
-                KernelReport(self.name, symbol, ", ".join(map(_describe, call.operands.values()))),
+                KernelReport(self.name, symbol, call.summary()),
             )
         callback, entry = scope.cache[key]
 
@@ -68,10 +68,6 @@ class HostKernel(OutsideKernel):
             hal.TensorImportOp(type_, result, type_, sizes).result
             for result, (type_, sizes) in zip(results, shapes, strict=True)
         ]
-
-
-def _describe(operand: Buffer | Value) -> str:
-    return f"{'?x' * len(operand.shape) if isinstance(operand, Buffer) else ''}{operand.dtype}"
 
 
 def host_kernel(function: Callable[..., Any]) -> HostKernel:

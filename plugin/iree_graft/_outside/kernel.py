@@ -39,6 +39,13 @@ class Call:
     def buffers(self) -> dict[str, Buffer]:
         return {name: operand for name, operand in self.operands.items() if isinstance(operand, Buffer)}
 
+    def summary(self) -> str:
+        """For the report, where one executable serves every size."""
+        operands = self.operands.values()
+        return ", ".join(
+            "?x" * (len(item.shape) if isinstance(item, Buffer) else 0) + item.dtype.name for item in operands
+        )
+
     def require_types(self, target: Target) -> None:
         for operand in self.operands.values():
             if not target.has(operand.dtype):

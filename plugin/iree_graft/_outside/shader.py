@@ -69,7 +69,7 @@ class ShaderKernel(OutsideKernel):
             target = replace(target, features=target.features - {"b8", "b16"})  # so that buffers end on a word
         executable_key = ("executable", *key, target)
         if executable_key not in scope.cache:
-            signature = ", ".join(f"{name}: {operand.dtype}" for name, operand in call.operands.items())
+            signature = call.summary()
             scope.cache[executable_key] = ShaderExecutable(scope, self.name, signature, shader, buffers, len(constants))
         scope.on_commit(lambda: _fixes.request(scope.module, _fixes.SHADERS))
         workload = [cast(count, index).scalar for count in self._workgroups(shader, call)]
