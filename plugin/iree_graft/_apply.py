@@ -84,6 +84,7 @@ def _as_pass(scope: Scope, step: Step, action: Callable[[], None]) -> None:
     manager.enable_verifier(False)  # steps verify what they change, and can say whose fault it is
     manager.add(run, name=step.name)
     manager.run(scope.module)
+    del manager  # the error's traceback would hold it, in a cycle that the collector cannot see
     if errors:
         raise errors.pop()
 
@@ -248,7 +249,7 @@ class _Rewriting:
         root = transaction.root
         location = _locations.describe(root.location)
         self._count += 1
-        if self._count > FREE_REWRITES and self._count > self._limit:
+        if self._count > self._limit:  # first asked for now, before a loop has made the module grow
             transaction.abandon()
             raise Misuse(f"it still matches after {self._limit} rewrites; it matches its own output or undoes a rule")
         transaction.commit(driver, lambda op: op.name in self._roots)

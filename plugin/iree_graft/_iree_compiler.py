@@ -210,7 +210,8 @@ class Invocation:
 
     @property
     def module(self) -> ir.Operation:
-        return self._invocation.export_module().operation
+        with self.session.context:  # once asked for, it outlives the session, as handles in a traceback may
+            return self._invocation.export_module().operation
 
     def run(self, first: str, last: str, mode: str = "std") -> bool:
         """Run the phases after `first`, up to and including `last`."""

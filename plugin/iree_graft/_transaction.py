@@ -42,11 +42,16 @@ def _named(op: ir.Operation) -> str:
     return f"'{op.name}' at {describe(op.location)}"
 
 
+def location_of(diagnostic: ir.DiagnosticInfo) -> ir.Location:
+    """The bindings give a diagnostic's location as the base class, which hides its file and line."""
+    return ir.Location.from_attr(diagnostic.location.attr)
+
+
 def verify(op: ir.Operation, what: str) -> None:
     try:
         op.verify()
     except ir.MLIRError as error:
-        causes = "; ".join(f"{describe(d.location)}: {d.message}" for d in error.error_diagnostics)
+        causes = "; ".join(f"{describe(location_of(d))}: {d.message}" for d in error.error_diagnostics)
         raise Misuse(f"{what}: {causes or error}") from None
 
 
