@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 from iree_graft import _locations
-from iree_graft._rules import Step
+from iree_graft._rules import Rules, Step
 from iree_graft.errors import GraftError, RuleError, UsageError
 
 RuleSpec: TypeAlias = "str | os.PathLike[str] | Step | ModuleType | Iterable[RuleSpec]"
@@ -38,7 +38,7 @@ def _expand(spec: object, files: dict[Path, ModuleType]) -> Iterator[Step]:
     elif isinstance(spec, str | os.PathLike):
         yield from _expand(_resolve(os.fspath(spec), files), files)
     elif isinstance(spec, ModuleType):
-        steps = [value for value in vars(spec).values() if isinstance(value, Step)]
+        steps = _top_level(vars(spec))
         if not steps:
             raise UsageError(f"{spec.__file__} has no rule at its top level; declare one with @iree_graft.rewrite")
         yield from steps
@@ -49,13 +49,18 @@ def _expand(spec: object, files: dict[Path, ModuleType]) -> Iterator[Step]:
         raise UsageError(f"{spec!r} is not a rule, a pack's name or a rule file")
 
 
+def _top_level(names: dict[str, object]) -> list[Step]:
+    groups = (value if isinstance(value, Rules) else [value] for value in names.values())
+    return [member for group in groups for member in group if isinstance(member, Step)]
+
+
 def _resolve(spec: str, files: dict[Path, ModuleType]) -> object:
     if spec.endswith(".py"):
         return _run_file(Path(spec), files)
     file, _, name = spec.rpartition(":")
     if file.endswith(".py"):
         names = vars(_run_file(Path(file), files))
-        steps = {value.name: value for value in names.values() if isinstance(value, Step)}
+        steps = {step.name: step for step in _top_level(names)}
         if name not in names and name not in steps:
             raise UsageError(f"{file} has no rule '{name}'; {suggest(name, steps)}")
         return steps.get(name) or names[name]
@@ -79,7 +84,9 @@ def _load_pack(name: str) -> object:
 
     packs = entry_points(group=_PACKS)
     if name not in packs.names:
-        raise UsageError(f"'{name}' is neither a .py file nor an installed rule pack; {suggest(name, packs.names)}")
+        raise UsageError(
+            f"'{name}' is neither a .py file, a PDL spec nor an installed rule pack; {suggest(name, packs.names)}"
+        )
     try:
         return packs[name].load()
     except Exception as error:

@@ -37,6 +37,10 @@ class Rule(Step):
     function: Callable[..., object]
 
 
+class Rules(list[Rule]):
+    """The patterns of one PDL spec. At the top level of a rule file they count as its rules."""
+
+
 @dataclass(frozen=True, eq=False)
 class Pass(Step):
     """A Python pass. Make one with `@ir_pass`."""

@@ -1,12 +1,15 @@
 """The natives that every spec can call: the two of stock IREE, and two for what PDL cannot say."""
 
+import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 from iree.compiler import ir
 
-from iree_graft import _walk
+from iree_graft import _scope, _walk
 from iree_graft._rewriter import Rewriter
 from iree_graft._transaction import Misuse
+from iree_graft.errors import KernelError
 from iree_graft.pdl._natives import Native
 
 
@@ -59,6 +62,8 @@ def _rewrite_as_flow_dispatch(
 ) -> None:
     from iree_graft._foreign import call_function  # slow to import, and most patterns do without it
 
+    if not (function.isascii() and function.isidentifier()):
+        raise Misuse(f"{function!r} is not the name of a C function")
     types = [value.type for value in replaced]
     for type_ in types:
         rw.require(isinstance(type_, ir.RankedTensorType), f"'{function}' can only return tensors, not {type_}")
@@ -66,7 +71,10 @@ def _rewrite_as_flow_dispatch(
         raise Misuse("rewriteAsFlowDispatch needs a value to replace, and sizes of type index")
     dynamic = iter(_dynamic_sizes(types, sizes, rw))
     shaped = [(type_, [next(dynamic) for size in type_.shape if size < 0]) for type_ in types]
-    new = dict(zip(replaced, call_function(function, inputs, shaped, others), strict=True))
+    try:
+        new = dict(zip(replaced, call_function(function, inputs, shaped, others), strict=True))
+    except KernelError as error:
+        raise KernelError(f"{error}{_nearest_function(function)}") from None
 
     owners = dict.fromkeys(map(_walk.producer, replaced))
     whole = [op for op in owners if op is not None and all(result in new for result in op.results)]
@@ -77,6 +85,14 @@ def _rewrite_as_flow_dispatch(
             rw.update(use.owner, operands={use.operand_number: value})
     if root.operation not in whole:
         rw.erase(root)
+
+
+def _nearest_function(name: str) -> str:
+    """A hint, if the kernel files have a name like this one: after `void` in C, or in a binary's string table."""
+    texts = (file.read_bytes() for file in _scope.current(name).kernels)
+    names = {found.decode() for text in texts for found in re.findall(rb"(?:\bvoid\s+|\0)(\w+)(?=\s*\(|\0)", text)}
+    close = [] if name in names else get_close_matches(name, names, n=1)
+    return f"; did you mean '{close[0]}'?" if close else ""
 
 
 def _dynamic_sizes(types: Sequence[ir.Type], given: list[ir.Value], rw: Rewriter) -> list[ir.Value]:

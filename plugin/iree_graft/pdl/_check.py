@@ -10,7 +10,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import pdl
 
 from iree_graft._loading import suggest
-from iree_graft._transaction import is_known
+from iree_graft._transaction import is_known, location_of
 from iree_graft.pdl._builtins import CONSTRAINTS, REWRITES
 from iree_graft.pdl._natives import Native
 from iree_graft.pdl._pattern import Pattern, constant, refuse, text, type_variable
@@ -25,8 +25,9 @@ def diagnosed(fallback: ir.Location) -> Iterator[None]:
         yield
     except ir.MLIRError as error:
         first = next(iter(error.error_diagnostics), None)
-        located = first is not None and isinstance(first.location, ir.FileLineColLoc) and first.location.start_line
-        refuse(first.location if first and located else fallback, f"invalid PDL: {first.message if first else error}")
+        location = location_of(first) if first else fallback
+        is_precise = isinstance(location, ir.FileLineColLoc) and location.start_line
+        refuse(location if is_precise else fallback, f"invalid PDL: {first.message if first else error}")
 
 
 def check(pattern: Pattern, given: Mapping[str, Native]) -> dict[str, Native]:
@@ -47,6 +48,8 @@ def check(pattern: Pattern, given: Mapping[str, Native]) -> dict[str, Native]:
         if name not in known:
             noun = "constraint" if is_constraint else "rewrite"
             refuse(call.location, f"there is no native {noun} '{name}'; {suggest(name, known)}")
+        if is_constraint and call.isNegated.value and len(call.results):
+            refuse(call.location, "a negated constraint cannot have results")
         used[name] = known[name]
         known[name].check(call, arguments)
         kinds = known[name].result_kinds()

@@ -1,5 +1,6 @@
 """Runs the constraints and the rewrite of a matched pattern, through the Rewriter that Python rules use."""
 
+import re
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +11,7 @@ from iree.compiler.dialects import pdl
 
 from iree_graft._rewriter import Rewriter
 from iree_graft._scope import NoMatch
-from iree_graft._transaction import Misuse, Transaction
+from iree_graft._transaction import Misuse, Transaction, erase_now, verify
 from iree_graft.pdl._builtins import OFFLOAD
 from iree_graft.pdl._natives import Native
 from iree_graft.pdl._pattern import (
@@ -126,8 +127,6 @@ class Evaluation:
             holds = bool(returned)
         else:
             raise native.misuse(f"returned {returned!r}; a constraint returns True or False")
-        if op.isNegated.value and len(op.results):
-            raise Misuse("a negated constraint cannot have results")
         if holds == op.isNegated.value:
             raise NoMatch(f"'{native.name}' at {where(op)} holds, and must not" if holds else reason)
         if len(op.results):
@@ -141,7 +140,7 @@ class Evaluation:
         if variables and all(variable in self._bindings for variable in variables):
             return ir.Operation.create(name, self._flat(variables), operands, attributes)
         if _infers_types(name):
-            op = ir.Operation.create(name, None, operands, attributes, infer_type=True)
+            op = _create_inferring(name, operands, attributes)
         else:
             op = ir.Operation.create(name, self._replaced_types(declared), operands, attributes)
         types = [result.type for result in op.results]
@@ -163,3 +162,21 @@ def _infers_types(name: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _create_inferring(name: str, operands: list[ir.Value], attributes: dict[str, ir.Attribute]) -> ir.Operation:
+    # Inference trusts the operands' types, and can crash on others. The verifier looks at them before the result's.
+    trial = ir.Operation.create(name, [ir.NoneType.get()], operands, attributes)
+    try:
+        verify(trial, f"'{name}' is not valid")
+    except Misuse as error:
+        if re.search(
+            r"op (operand #|expected \d+ (or more )?operands|requires (a single operand|attribute))", str(error)
+        ):
+            raise
+    finally:
+        erase_now(trial)
+    try:
+        return ir.Operation.create(name, None, operands, attributes, infer_type=True)
+    except ir.MLIRError:
+        raise Misuse(f"the result types of '{name}' cannot be inferred from these operands and attributes") from None

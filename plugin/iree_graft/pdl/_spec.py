@@ -13,7 +13,7 @@ from iree.compiler.dialects import pdl
 
 from iree_graft import _scope
 from iree_graft._rewriter import Rewriter
-from iree_graft._rules import Rule
+from iree_graft._rules import Rule, Rules
 from iree_graft._scope import NoMatch
 from iree_graft.errors import UsageError
 from iree_graft.pdl._check import check, diagnosed
@@ -61,7 +61,7 @@ def own_context() -> Iterator[None]:
         yield
 
 
-def load(path: str | os.PathLike[str], natives: Natives = (), *, phase: str | None = None) -> list[Rule]:
+def load(path: str | os.PathLike[str], natives: Natives = (), *, phase: str | None = None) -> Rules:
     """The patterns of a spec as rules, highest benefit first. One with no name takes the file's.
 
     `natives` are the functions that the spec calls, by their own names or as a mapping.
@@ -83,7 +83,7 @@ def load(path: str | os.PathLike[str], natives: Natives = (), *, phase: str | No
             refuse(start, "there is no pdl.pattern in this file")
         patterns.sort(key=lambda op: -op.benefit.value)
         stem = file.name.removesuffix(".mlir").removesuffix(".pdl")
-        return [make_rule(op, text(op, "sym_name") or stem, given, phase) for op in patterns]
+        return Rules(make_rule(op, text(op, "sym_name") or stem, given, phase) for op in patterns)
 
 
 def make_rule(op: ir.OpView, name: str, given: Mapping[str, Native], phase: str | None) -> Rule:

@@ -11,7 +11,7 @@ from iree.compiler.dialects import pdl
 from iree_graft import _walk
 from iree_graft._iree_compiler import is_inherent
 from iree_graft._scope import NoMatch
-from iree_graft.pdl._pattern import Bindings, Pattern, attribute_variables, slots, type_variable, where
+from iree_graft.pdl._pattern import Bindings, Pattern, attribute_variables, constant, slots, type_variable, where
 
 # These only allow the compiler liberties, or count operands.
 _HARMLESS = {"fastmath", "overflowFlags", "operandSegmentSizes", "resultSegmentSizes"}
@@ -87,10 +87,15 @@ def _check_conversion(op: ir.Operation, declared: ir.OpView) -> None:
         return
     result = op.result.type.element_type if isinstance(op.result.type, ir.ShapedType) else op.result.type
     for variable, actual, spot in slots(declared, op):
-        if isinstance(variable.owner.opview, pdl.OperandOp | pdl.OperandsOp) and type_variable(variable) is None:
+        if isinstance(variable.owner.opview, pdl.OperandOp | pdl.OperandsOp) and _is_untyped(variable):
             for value in actual if isinstance(actual, list) else [actual]:
                 if isinstance(value.type, ir.RankedTensorType) and value.type.element_type != result:
                     raise NoMatch(
                         f"'{op.name}' converts {spot} from {value.type.element_type} to {result}, "
                         f"and {where(variable.owner)} never mentions its type"
                     )
+
+
+def _is_untyped(variable: ir.Value) -> bool:
+    typed = type_variable(variable)
+    return typed is None or (constant(typed) is None and len(_walk.users(typed)) == 1)
