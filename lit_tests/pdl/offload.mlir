@@ -1,5 +1,5 @@
-// RUN: graft-opt %s --iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu \
-// RUN:   --iree-llvmcpu-target-cpu=generic --graft-rules=%S/../../pdl_patterns/graft_patterns/mlp.pdl.mlir | filecheck %s
+// A run-time import needs no target flags.
+// RUN: graft-opt %s --graft-rules=%S/../../pdl_patterns/graft_patterns/mlp.pdl.mlir | filecheck %s
 
 // Two calls at one signature share an executable, which imports the function.
 // CHECK: stream.executable private @[[KERNEL:[a-z_0-9]+]]

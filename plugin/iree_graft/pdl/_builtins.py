@@ -1,16 +1,31 @@
 """The natives that every spec can call: the two of stock IREE, and two for what PDL cannot say."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
 from iree.compiler import ir
 
 from iree_graft import _scope, _walk
 from iree_graft._rewriter import Rewriter
+from iree_graft._scope import NoMatch
+from iree_graft._target import Target
 from iree_graft._transaction import Misuse
 from iree_graft.errors import KernelError
 from iree_graft.pdl._natives import Native
+
+_ANY_CPU = Target(
+    kind="cpu",
+    arch="",
+    features=frozenset(),
+    vector_bytes=16,
+    vector_registers=16,
+    scratch_bytes=0,
+    max_threads=1,
+    workgroup_memory_bytes=0,
+    index_bits=64,
+)
 
 
 def _check_tensor_element_type(tensor: ir.Type, element: ir.Type) -> bool:
@@ -72,7 +87,8 @@ def _rewrite_as_flow_dispatch(
     dynamic = iter(_dynamic_sizes(types, sizes, rw))
     shaped = [(type_, [next(dynamic) for size in type_.shape if size < 0]) for type_ in types]
     try:
-        new = dict(zip(replaced, call_function(function, inputs, shaped, others), strict=True))
+        with _some_target():
+            new = dict(zip(replaced, call_function(function, inputs, shaped, others), strict=True))
     except KernelError as error:
         raise KernelError(f"{error}{_nearest_function(function)}") from None
 
@@ -85,6 +101,22 @@ def _rewrite_as_flow_dispatch(
             rw.update(use.owner, operands={use.operand_number: value})
     if root.operation not in whole:
         rw.erase(root)
+
+
+@contextlib.contextmanager
+def _some_target() -> Iterator[None]:
+    """A run-time import is the same for every CPU. So, as with `iree-opt`, the target may be named later."""
+    scope = _scope.current("rewriteAsFlowDispatch")
+    find_target = scope.find_target
+    try:
+        find_target()
+    except NoMatch as reason:
+        if str(reason).endswith("the flags name none") and not scope.kernels:
+            scope.find_target = lambda: _ANY_CPU
+    try:
+        yield
+    finally:
+        scope.find_target = find_target
 
 
 def _nearest_function(name: str) -> str:
