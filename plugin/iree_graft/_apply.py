@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iree.compiler import ir, passmanager, rewrite
 
@@ -45,6 +45,8 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
             _print(scope.module, "Before", step, printing.before)
             if isinstance(step, Rule):
                 _check_names(step, step.roots)
+                if not step.roots:  # a PDL pattern may be for any op
+                    step = replace(step, roots=tuple({op.name: None for op in _walk.nested(scope.module)[1:]}))
                 rules.append(_Applied(step, entry))
                 _as_pass(scope, step, _Rewriting(scope, rules).run)
             elif isinstance(step, Pass):
@@ -82,6 +84,7 @@ def _as_pass(scope: Scope, step: Step, action: Callable[[], None]) -> None:
     manager.enable_verifier(False)  # steps verify what they change, and can say whose fault it is
     manager.add(run, name=step.name)
     manager.run(scope.module)
+    del manager  # the error's traceback would hold it, in a cycle that the collector cannot see
     if errors:
         raise errors.pop()
 
@@ -91,7 +94,7 @@ def _failure(step: Step, error: BaseException, subject: str) -> BaseException:
     if not isinstance(error, Exception | SystemExit):
         return error
     kind = "rule" if isinstance(step, Rule) else "pass"
-    place = _locations.blame(error)
+    place = _locations.blame(error) or getattr(error, "spec_line", None)
     where = f"{place[0]}:{place[1]}" if place else step.defined_at
     failure: GraftError
     if isinstance(error, KernelError):
@@ -246,7 +249,7 @@ class _Rewriting:
         root = transaction.root
         location = _locations.describe(root.location)
         self._count += 1
-        if self._count > FREE_REWRITES and self._count > self._limit:
+        if self._count > self._limit:  # first asked for now, before a loop has made the module grow
             transaction.abandon()
             raise Misuse(f"it still matches after {self._limit} rewrites; it matches its own output or undoes a rule")
         transaction.commit(driver, lambda op: op.name in self._roots)

@@ -1,22 +1,33 @@
 """The staged compile behind the plugin flag, `graft` and Python: IREE's phases, with our steps between."""
 
+import contextlib
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from iree.compiler import ir
 
-from iree_graft import _onnx, _phases, _reflection, _ties
+from iree_graft import _fixes, _onnx, _phases, _reflection, _ties
 from iree_graft._apply import Printing, apply_rules
 from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
 from iree_graft._report import Report
 from iree_graft._rules import Step
 from iree_graft._scope import NoMatch, Scope
-from iree_graft._target import Target, converted_at_input, find_target, has_hal_phases
+from iree_graft._target import (
+    SeveralTargets,
+    Target,
+    converted_at_input,
+    find_devices,
+    has_hal_phases,
+    targets_of,
+)
+from iree_graft._transaction import Transaction
 from iree_graft.errors import RuleError, UsageError
 
 # Left on a module that stops where steps have run, so that resuming does not run them again.
@@ -39,9 +50,19 @@ class Plan:
     mode: str = "std"  # --compile-mode
     dump_folder: str = ""
     printing: Printing = field(default_factory=Printing)
+    kernels: tuple[Path, ...] = ()  # from `kernel_files`
 
     def phase_of(self, step: Step) -> str:
         return step.phase or self.default_phase
+
+
+def kernel_files(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    """The files of `--graft-kernels`, checked."""
+    if not paths:
+        return ()
+    from iree_graft._outside.objects import checked_files
+
+    return checked_files([paths] if isinstance(paths, str | os.PathLike) else paths)
 
 
 def check_required(names: Sequence[str], steps: Sequence[Step], report: Report | None = None) -> None:
@@ -60,26 +81,42 @@ def make_scope(invocation: Invocation, report: Report) -> Scope:
     """The scope for the invocation's module. Its target is looked up when first asked for."""
     session, module = invocation.session, invocation.module
 
+    devices = functools.cache(lambda: find_devices(session, module))
+
     @functools.cache
-    def lookup() -> Target | str:
-        try:
-            return find_target(session, module)
-        except NoMatch as reason:
-            return str(reason)
+    def lookup(device: str | None, phase: str) -> list[Target]:
+        if not has_hal_phases(session):
+            raise NoMatch("kernels need an asynchronous --iree-execution-model")
+        converted = converted_at_input(session) if phase == "start" else {}
+        return [replace(found, absent={**found.absent, **converted}) for found in targets_of(devices(), device)]
+
+    @functools.lru_cache(maxsize=1)
+    def place(transaction: Transaction) -> str | None:
+        from iree_graft._placement import device_of
+
+        return device_of(transaction.root)
 
     def target() -> Target:
-        if isinstance(found := lookup(), str):
-            raise NoMatch(found)
-        if scope.phase == "start":
-            return replace(found, absent={**found.absent, **converted_at_input(session)})
-        return found
+        found = lookup(place(scope.transaction) if scope.transaction and len(devices()) > 1 else None, scope.phase)
+        if len(found) > 1:
+            raise SeveralTargets(found)
+        return found[0]
 
     scope = Scope(module, target, report)
     return scope
 
 
-def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[str, str] | None = None) -> None:
-    """Take the invocation's module through the plan. `declarations` receives the signatures that IREE omits."""
+def run(
+    invocation: Invocation,
+    plan: Plan,
+    report: Report,
+    declarations: dict[str, str] | None = None,
+    callbacks: list[Any] | None = None,
+) -> None:
+    """Take the invocation's module through the plan. `declarations` receives the signatures that IREE omits.
+
+    `callbacks` receives the host kernels that the module calls. Without it, a whole compile cannot have any.
+    """
     first, last = _phases.position(plan.first), _phases.position(plan.last)
     if plan.mode == "precompile":
         last = min(last, _phases.position("global-optimization"))
@@ -95,6 +132,8 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
         return
 
     scope = make_scope(invocation, report)
+    scope.kernels = plan.kernels
+    scope.callbacks = [] if callbacks is None else callbacks
     progress = _Progress(invocation, plan)
     offsets = _Offsets(invocation, scope, plan)
     try:
@@ -104,12 +143,15 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
                 scope.phase = phase
                 done = len(report.rules)
                 apply_rules(scope, steps, plan.printing)
+                if scope.callbacks and callbacks is None and plan.last == "end":
+                    name = scope.callbacks[0].function.__name__
+                    raise UsageError(f"'{name}' is a host kernel, which no .vmfb can hold; use `graft run` or Python")
                 if phase == plan.last != "end":
                     _mark(scope.module, [entry.name for entry in report.rules[done:] if entry.matches])
             if phase == "input" and declarations is not None:
                 progress.advance(phase)
                 declarations.update(_reflection.find_declarations(scope.module))
-            if phase == "input" and scope.executables:  # otherwise the output stays stock IREE's
+            if phase == "input" and (scope.executables or scope.callbacks):  # otherwise the output stays stock IREE's
                 progress.advance(phase)
                 _reflection.record_declarations(scope.module)
             if phase == "flow" and offsets.is_grafted and phase != plan.first and _ties.has_ties(scope.module):
@@ -121,6 +163,10 @@ def run(invocation: Invocation, plan: Plan, report: Report, declarations: dict[s
                     scope.module, {} if declarations is None else declarations, record=bool(scope.executables)
                 )
             offsets.visit(phase, progress)
+            for fix in _fixes.after(phase, scope.module):
+                progress.advance(phase)
+                with scope.module.context, ir.Location.unknown():
+                    fix(scope.module)
         progress.advance(_phases.PHASES[last])
     except Failed:
         if progress.at == "start":
@@ -163,7 +209,8 @@ class _Progress:
         resumed = plan.dump_folder and self.at != plan.first and self.at.startswith("executable")
         scratch = tempfile.mkdtemp() if resumed else ""
         self._invocation.set_dump_folder(scratch or plan.dump_folder)
-        succeeded = self._invocation.run(self.at, phase, plan.mode)
+        with self._linking():
+            succeeded = self._invocation.run(self.at, phase, plan.mode)
         if scratch:
             for dump in Path(scratch).iterdir():
                 if _phases.position(dump.suffixes[-2][1:]) > _phases.position(self.at):
@@ -172,6 +219,15 @@ class _Progress:
         if not succeeded:
             raise Failed
         self.at = phase
+
+    def _linking(self) -> contextlib.AbstractContextManager[None]:
+        if _fixes.LIBRARIES not in self._invocation.module.attributes:
+            return contextlib.nullcontext()
+        if self._invocation.session.flag("iree-llvmcpu-system-linker-path"):
+            raise UsageError("--iree-llvmcpu-system-linker-path would leave out the libraries that C kernels need")
+        from iree_graft._outside import system
+
+        return system.linking(self._invocation.module)
 
 
 class _Offsets:

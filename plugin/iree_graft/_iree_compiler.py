@@ -58,6 +58,16 @@ def invalidate(op: ir.Operation) -> None:
     op.operation._set_invalid()
 
 
+class _StringRef(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("length", c_size_t))
+
+
+def is_inherent(op: ir.Operation, name: str) -> bool:
+    """Whether the attribute is part of the op's definition, and not a note that any pass may drop."""
+    text = _StringRef(name.encode(), len(name.encode()))
+    return _call("mlirOperationHasInherentAttributeByName", _pointer(op, "Operation"), text, returns=c_bool)
+
+
 def raw_elements(attribute: ir.DenseElementsAttr, size: int) -> Any:
     """A buffer over the attribute's storage, which lives as long as its context."""
     address = _call("mlirDenseElementsAttrGetRawData", _pointer(attribute, "Attribute"), returns=c_void_p)
@@ -200,7 +210,8 @@ class Invocation:
 
     @property
     def module(self) -> ir.Operation:
-        return self._invocation.export_module().operation
+        with self.session.context:  # once asked for, it outlives the session, as handles in a traceback may
+            return self._invocation.export_module().operation
 
     def run(self, first: str, last: str, mode: str = "std") -> bool:
         """Run the phases after `first`, up to and including `last`."""
@@ -216,7 +227,8 @@ class Invocation:
         name = f"ireeCompilerInvocationOutput{kind}"
         error = _call(name, self._pointer, output._output_p, *arguments, returns=c_void_p)
         if error:
-            self.module.location.emit_error(_call("ireeCompilerErrorGetMessage", c_void_p(error), returns=c_char_p))
+            message = _call("ireeCompilerErrorGetMessage", c_void_p(error), returns=c_char_p)
+            self.module.location.emit_error(message.decode(errors="replace"))
             _call("ireeCompilerErrorDestroy", c_void_p(error))
         return not error
 

@@ -1,13 +1,17 @@
 """The only module that touches `iree.runtime`: devices, and buffers on them."""
 
 import functools
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from iree import runtime as rt
+from iree.runtime import _binding
 from numpy.typing import NDArray
 
+from iree_graft._outside.callbacks import MODULE, Callback
+from iree_graft._outside.plugins import offered
 from iree_graft.errors import DeviceError
 
 # What IREE's generated code assumes of every buffer.
@@ -64,12 +68,12 @@ def _dtype(element: Any) -> np.dtype[Any]:
 class Device:
     """One HAL device. `name` is "cpu", "vulkan", or an IREE device URI."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, plugins: tuple[int, ...] | None = None) -> None:
         self.name = name
         uri = _DRIVERS.get(name, name)
         self.is_host = uri.startswith("local-")
         try:
-            self.hal = rt.get_device(uri)
+            self.hal = _with_plugins(uri, plugins) if plugins is not None and self.is_host else rt.get_device(uri)
         except ERRORS as error:
             raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
         self._allocator = self.hal.allocator
@@ -96,6 +100,10 @@ class Device:
         view = found.deref(rt.HalBufferView, True)
         if view is None:
             raise DeviceError(f"result {position} is neither a tensor nor a scalar")
+        return self.read(view)
+
+    def read(self, view: Any) -> NDArray[Any]:
+        """The contents of a buffer view. On the CPU the array is the buffer's own memory."""
         shape, dtype, size = view.shape, _dtype(view.element_type), view.byte_length
         if not size:
             return np.empty(shape, dtype)
@@ -109,9 +117,15 @@ class Device:
         return buffer.map().asarray(shape, dtype)
 
 
+def _with_plugins(uri: str, plugins: tuple[int, ...]) -> Any:
+    with offered(plugins, rt.flags.parse_flags):
+        return _binding.create_hal_driver(uri).create_device_by_uri(uri)
+
+
 @functools.cache
-def open_device(name: str) -> Device:
-    return Device(name)
+def open_device(name: str, plugins: tuple[int, ...] | None = None) -> Device:
+    """With `plugins`, even none, a CPU device has a driver of its own, which notes the imports that it lacks."""
+    return Device(name, plugins)
 
 
 @functools.cache
@@ -123,9 +137,28 @@ def read_module(data: NDArray[np.uint8]) -> Any:
     return rt.VmModule.wrap_buffer(_instance(), data)
 
 
-def make_context(module: Any, device: Device, parameters: Mapping[str, str]) -> Any:
-    """Initialize the module on the device. `parameters` maps scopes to archives."""
-    modules = [rt.create_hal_module(_instance(), device.hal)]
+def host_module(device: Device, callbacks: Sequence[Callback], failures: list[BaseException]) -> Any:
+    """The VM module of the host kernels. IREE keeps only an exception's text, so they also go to `failures`."""
+
+    def run(callback: Callable[..., list[Any]], state: None, *values: Any) -> Any:
+        given = (value.deref(rt.HalBufferView) if isinstance(value, rt.VmRef) else value for value in values)
+        try:
+            results = tuple(view.ref for view in callback(device, given))
+        except BaseException as error:
+            failures.append(error)
+            raise
+        return results[0] if len(results) == 1 else results
+
+    interface = rt.PyModuleInterface(MODULE, lambda _: None)
+    for callback in callbacks:
+        # Weakly: the collector cannot see through IREE, and the function's globals may hold the module.
+        interface.export(callback.name, callback.convention, functools.partial(run, weakref.proxy(callback)))
+    return interface.create()
+
+
+def make_context(module: Any, device: Device, parameters: Mapping[str, str], imports: Sequence[Any] = ()) -> Any:
+    """Initialize the module on the device. `parameters` maps scopes to archives; `imports` are other VM modules."""
+    modules = [rt.create_hal_module(_instance(), device.hal), *imports]
     providers = []
     for scope, path in parameters.items():
         index = rt.ParameterIndex()

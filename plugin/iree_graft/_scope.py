@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from iree.compiler import ir
@@ -36,6 +37,8 @@ class Scope:
     executables: set[str] = field(default_factory=set)  # the symbols of grafted kernels
     cache: dict[Hashable, Any] = field(default_factory=dict)
     step_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what another step could invalidate
+    kernels: tuple[Path, ...] = ()  # the files of --graft-kernels
+    callbacks: list[Any] = field(default_factory=list)  # one for each host kernel that the module imports
     _deferred: list[Callable[[], None]] | None = None
 
     def on_commit(self, action: Callable[[], None]) -> None:
