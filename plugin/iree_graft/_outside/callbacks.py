@@ -53,7 +53,7 @@ class Callback:
             if slot.role != "Tensor":
                 results.append(array.reshape(callers))
         self._run(arguments)
-        return [device.upload(result.copy(), []) for result in results]
+        return [device.upload(result, None) for result in results]
 
     def _run(self, arguments: dict[str, Any]) -> None:
         code = self.function.__code__
