@@ -162,7 +162,8 @@ def test_openblas(openblas, write):
     def gemm(a: Tensor[f32, M, K], b: Tensor[f32, K, N], c: InOut[f32, M, N]): ...
 
     a, b, c = random(300, 200), random(200, 310), random(300, 310)
-    assert_close(gemm.run(a, b, c), a.astype(float) @ b + c)
+    expected = a.astype(float) @ b + c
+    assert_close(gemm.run(a, b, c), expected)
 
 
 def test_the_header_checks_code_that_is_built_elsewhere(write):
@@ -194,7 +195,7 @@ def frame(name, size, value):
     [
         ("void other(void) {}", "there is no function 'f' in"),
         (each("absent(x[i])", "float absent(float);"), "'f' needs 'absent'"),
-        (each("expf(x[i])"), "implicit declaration of function 'expf'"),
+        (each("expf(x[i])"), "implicit.* function 'expf'"),
         ("void f(", r"f\.c:1:\d+: error"),
         (each("big(x[i])", frame("big", 40000, 0)), r"f\.c:1:.*'big.*needs more than"),
         (each("a(x[i])", frame("b", 15000, 0) + frame("a", 15000, "b(x)")), r"calls 'a' \(\d+ bytes\) calls 'b'"),

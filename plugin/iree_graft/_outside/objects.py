@@ -19,7 +19,7 @@ _INSTALL = "install a C compiler and binutils for the target, or name the compil
 _FLAGS = (
     *("-c", "-O3", "-fPIC", "-fno-math-errno", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-fno-common"),
     *("-ffunction-sections", "-fdata-sections", "-fno-asynchronous-unwind-tables"),
-    "-Werror=implicit-function-declaration",
+    *("-fno-builtin-bcmp", "-Werror=implicit-function-declaration"),
 )
 # The features that LLVM and GCC spell alike.
 _X86 = (
