@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pytest
 
 import iree_graft as gr
 
@@ -30,8 +31,6 @@ def rich_flags(target):
     if target == "cpu":
         return []
     if not any("llvmpipe" in device.name for device in gr.devices()[1:2]):
-        import pytest
-
         pytest.skip("the first Vulkan device is not lavapipe, so its features are unknown")
     return ["--iree-vulkan-target=llvmpipe"]
 

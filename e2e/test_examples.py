@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = [*sorted(ROOT.glob("examples/*.py")), ROOT / "benchmarks/demo.py"]
+NEEDS = {"shader.py": "glslang", "openblas.py": "openblas"}
 # The Python blocks of each of these pages make one program.
 PAGES = [ROOT / name for name in ("README.md", "docs/rules.md", "docs/kernels.md")]
 
@@ -19,7 +20,9 @@ def run(script, folder):
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
-def test_script(script, tmp_path):
+def test_script(script, tmp_path, request):
+    if script.name in NEEDS:
+        request.getfixturevalue(NEEDS[script.name])
     run(script, tmp_path)
 
 

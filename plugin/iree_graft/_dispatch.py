@@ -14,7 +14,7 @@ from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, uti
 from graft_transforms.codegen import ExtractStridedMetadataOp
 from iree_graft import _scope
 from iree_graft._constants import is_run_time
-from iree_graft._fixes import ONLY_FOR, TARGETS, request
+from iree_graft._fixes import ONLY_FOR, TARGETS, TIES, request
 from iree_graft._operands import Buffer, Extent, Operand, dynamic_sizes, static_sizes
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
@@ -101,6 +101,8 @@ def call(
     inputs = [operand for operand in operands if operand.tensor is not None]
     outputs = [operand for operand in operands if operand.buffer.written]
     ties = [inputs.index(operand) if operand in inputs else -1 for operand in outputs]
+    if max(ties, default=-1) >= 0:
+        scope.on_commit(lambda: request(scope.module, TIES))
     op = flow.DispatchOp(
         [operand.type for operand in outputs],
         workload,

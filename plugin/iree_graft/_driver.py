@@ -12,7 +12,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from iree_graft import _fixes, _onnx, _phases, _reflection, _ties
+from iree_graft import _fixes, _onnx, _phases, _reflection
 from iree_graft._apply import Printing, apply_rules
 from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
@@ -113,7 +113,7 @@ def run(
     declarations: dict[str, str] | None = None,
     callbacks: list[Any] | None = None,
 ) -> None:
-    """Take the invocation's module through the plan. `declarations` receives the signatures that IREE omits.
+    """Take the invocation's module through the plan. `declarations` receives its functions' signatures.
 
     `callbacks` receives the host kernels that the module calls. Without it, a whole compile cannot have any.
     """
@@ -148,20 +148,10 @@ def run(
                     raise UsageError(f"'{name}' is a host kernel, which no .vmfb can hold; use `graft run` or Python")
                 if phase == plan.last != "end":
                     _mark(scope.module, [entry.name for entry in report.rules[done:] if entry.matches])
-            if phase == "input" and declarations is not None:
+            is_grafted = bool(scope.executables or scope.callbacks)  # if not, the output must stay stock IREE's
+            if phase in _reflection.STEPS and (is_grafted or declarations is not None):
                 progress.advance(phase)
-                declarations.update(_reflection.find_declarations(scope.module))
-            if phase == "input" and (scope.executables or scope.callbacks):  # otherwise the output stays stock IREE's
-                progress.advance(phase)
-                _reflection.record_declarations(scope.module)
-            if phase == "flow" and offsets.is_grafted and phase != plan.first and _ties.has_ties(scope.module):
-                progress.advance(phase)
-                _ties.protect_ties(scope.module)
-            if phase == "stream" and (declarations is not None or scope.executables):
-                progress.advance(phase)
-                _reflection.mark_read_only(
-                    scope.module, {} if declarations is None else declarations, record=bool(scope.executables)
-                )
+                _reflection.STEPS[phase](scope.module, {} if declarations is None else declarations, is_grafted)
             offsets.visit(phase, progress)
             for fix in _fixes.after(phase, scope.module):
                 progress.advance(phase)
@@ -237,15 +227,13 @@ class _Offsets:
         self._invocation = invocation
         self._scope = scope
         self._plan = plan
-        self.is_grafted = any("executable" in op.operation.name for op in scope.module.regions[0].blocks[0])
+        self._foreign = any("executable" in op.operation.name for op in scope.module.regions[0].blocks[0])
 
     def visit(self, phase: str, progress: _Progress) -> None:
         scope, plan = self._scope, self._plan
         # Passes and pipelines may have made executables too.
-        self.is_grafted = (
-            self.is_grafted or bool(scope.executables) or any(entry.matches for entry in scope.report.rules)
-        )
-        if not (self.is_grafted or plan.flatten_all) or not has_hal_phases(self._invocation.session):
+        self._foreign = self._foreign or bool(scope.executables) or any(entry.matches for entry in scope.report.rules)
+        if not (self._foreign or plan.flatten_all) or not has_hal_phases(self._invocation.session):
             return
         from iree_graft import _offsets  # not needed, and not paid for, in a compile that rewrites nothing
 

@@ -10,12 +10,14 @@ from iree.compiler import ir
 
 SHADERS = "graft.shaders"
 LIBRARIES = "graft.libraries"  # holds the linker's arguments
+TIES = "graft.ties"
 TARGETS = "graft.several_targets"
 ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that it is built for
 
 # The phase that it follows, the attribute, and the function, which is imported only if it is needed.
 _FIXES = (
     ("flow", SHADERS, "_outside.shader_executable", "copy_slices"),
+    ("flow", TIES, "_ties", "protect_ties"),
     ("executable-sources", TARGETS, "_placement", "empty_idle_variants"),
     ("executable-configurations", LIBRARIES, "_outside.system", "retarget"),
     ("executable-targets", TARGETS, "_placement", "keep_unlinked"),

@@ -1,7 +1,7 @@
 """Compiles for several devices: which device an op belongs to, and kernels that differ by target."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from iree.compiler import ir

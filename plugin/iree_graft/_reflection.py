@@ -44,30 +44,36 @@ def _type_of(value: ir.Value) -> str:
     return str(value.type)
 
 
-def find_declarations(module: ir.Operation) -> dict[str, str]:
-    return {function.attributes["sym_name"].value: text for function, text in _undeclared(module)}
+def _entries(function: ir.Operation) -> dict[str, ir.Attribute]:
+    return {entry.name: entry.attr for entry in function.attributes.get("iree.reflection", ())}
 
 
-def record_declarations(module: ir.Operation) -> None:
-    """Store them where IREE stores its own, so that a loaded module can check its arguments."""
-    with module.context:
-        for function, text in _undeclared(module):
-            known = function.attributes.get("iree.reflection", ())
-            entries = {KEY: ir.StringAttr.get(text)} | {entry.name: entry.attr for entry in known}
-            function.attributes["iree.reflection"] = ir.DictAttr.get(entries)
+def _record(function: ir.Operation, text: str) -> None:
+    """Store a declaration where IREE stores its own, so that a loaded module has it too."""
+    with function.context:
+        function.attributes["iree.reflection"] = ir.DictAttr.get(_entries(function) | {KEY: ir.StringAttr.get(text)})
 
 
-def mark_read_only(module: ir.Operation, declarations: dict[str, str], record: bool) -> None:
-    """After the stream phase: note in the declarations which arguments a caller's memory can be lent for."""
+def _declare(module: ir.Operation, declarations: dict[str, str], record: bool) -> None:
+    for function, text in _undeclared(module):
+        if KEY not in _entries(function):
+            declarations[function.attributes["sym_name"].value] = text
+            if record:
+                _record(function, text)
+
+
+def _mark_read_only(module: ir.Operation, declarations: dict[str, str], record: bool) -> None:
+    """Note the arguments for which a caller's memory can be lent."""
     functions = _functions(module)
     for name, function in functions.items():
-        known = {entry.name: entry.attr for entry in function.attributes.get("iree.reflection", ())}
-        text = known[KEY].value if KEY in known else declarations.get(name)
-        if text is None or not len(function.regions[0].blocks):
-            continue
-        read_only = [is_read_only(argument, functions) for argument in function.regions[0].blocks[0].arguments]
-        declarations[name] = with_read_only(text, read_only)
-        if record:
-            with module.context:
-                known[KEY] = ir.StringAttr.get(declarations[name])
-                function.attributes["iree.reflection"] = ir.DictAttr.get(known)
+        stored = _entries(function).get(KEY)
+        text = declarations.get(name) if stored is None else stored.value
+        if text is not None and len(function.regions[0].blocks):
+            arguments = function.regions[0].blocks[0].arguments
+            declarations[name] = with_read_only(text, [is_read_only(argument, functions) for argument in arguments])
+            if record:
+                _record(function, declarations[name])
+
+
+# After each of these phases: add to `declarations`, and with `record` to the module too.
+STEPS = {"input": _declare, "stream": _mark_read_only}

@@ -12,10 +12,6 @@ from iree_graft import _walk
 _VIEWS = {f"flow.tensor.{name}" for name in ("reshape", "bitcast", "slice", "clone", "tie_shape")}
 
 
-def has_ties(module: ir.Operation) -> bool:
-    return any(_tied(op) for op in _walk.nested(module))
-
-
 def protect_ties(module: ir.Operation) -> None:
     for op in _walk.nested(module):
         sources = [_source(operand) for operand in op.operands] if _tied(op) else []

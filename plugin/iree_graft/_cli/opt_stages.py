@@ -37,6 +37,7 @@ class Stages:
 
         self._switches = {name for name, value in map(split_flag, line.rest) if value not in ("0", "false")}
         self._printed: dict[str, list[str]] = {}
+        self._kernels = _driver.kernel_files(line.all("graft-kernels"))
         self.upstream_print_flags = []
         for when in ("before", "after"):
             names = [name for value in line.all(f"mlir-print-ir-{when}") for name in value.split(",")]
@@ -49,6 +50,7 @@ class Stages:
         module = invocation.module
         module.context.load_all_available_dialects()
         scope = _driver.make_scope(invocation, report)
+        scope.kernels = self._kernels
         for is_ours, group in groupby(self._elements, key=lambda element: element.is_ours):
             if not is_ours:
                 if not _run_upstream(invocation, list(group)):
