@@ -1,6 +1,12 @@
 // A run-time import needs no target flags.
 // RUN: graft-opt %s --graft-rules=%S/../../pdl_patterns/graft_patterns/mlp.pdl.mlir | filecheck %s
 
+// With kernel files, the function is linked in.
+// RUN: graft-opt %s --graft-rules=%S/../../pdl_patterns/graft_patterns/mlp.pdl.mlir \
+// RUN:   --graft-kernels=%S/../../pdl_patterns/graft_patterns/mlp.c --iree-hal-target-device=local \
+// RUN:   --iree-hal-local-target-device-backends=llvm-cpu --iree-llvmcpu-target-cpu=host | filecheck %s --check-prefix=LINKED
+// LINKED: hal.import.static
+
 // Two calls at one signature share an executable, which imports the function.
 // CHECK: stream.executable private @[[KERNEL:[a-z_0-9]+]]
 // CHECK: hal.import.name = "mlp_external"

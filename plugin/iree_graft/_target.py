@@ -54,6 +54,10 @@ def has_hal_phases(session: Session) -> bool:
     return session.flag("iree-execution-model").startswith("async-")
 
 
+class NoTarget(NoMatch):
+    """The flags name no device."""
+
+
 class SeveralTargets(NoMatch):
     """The device is chosen when the module loads."""
 
@@ -70,7 +74,7 @@ def targets_of(devices: Mapping[str, Sequence[str]], name: str | None) -> list[T
     """The targets of one of `find_devices`, or of the default device."""
     device = name if name is not None and name in devices else next(iter(devices), "")
     if not (attributes := list(dict.fromkeys(devices.get(device, ())))):
-        raise NoMatch("kernels need a target, and the flags name none")
+        raise NoTarget("kernels need a target, and the flags name none")
     return [
         replace(
             _parse(text.split('"')[1], text),

@@ -27,7 +27,7 @@ from iree_graft.errors import UsageError
 _MARKER = "// -----"
 _OP_NAME = codegen.ExtractStridedMetadataOp.OPERATION_NAME
 _INFORMATION = re.compile(r"h|help(-.*)?|version|show-dialects|list-passes")
-_RULE_FLAGS = (RULES, "graft-require", "graft-report")
+_RULE_FLAGS = (RULES, "graft-kernels", "graft-require", "graft-report")
 # These belong to a part of iree-opt that the compiler library does not offer.
 _STOCK_ONLY = re.compile(
     r"no-implicit-module|irdl-file|run-reproducer|verify-roundtrip|load-(pass|dialect)-plugin|remarks?-.*"

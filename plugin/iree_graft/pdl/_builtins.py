@@ -10,7 +10,7 @@ from iree.compiler import ir
 from iree_graft import _scope, _walk
 from iree_graft._rewriter import Rewriter
 from iree_graft._scope import NoMatch
-from iree_graft._target import Target
+from iree_graft._target import NoTarget, Target
 from iree_graft._transaction import Misuse
 from iree_graft.errors import KernelError
 from iree_graft.pdl._natives import Native
@@ -111,7 +111,7 @@ def _some_target() -> Iterator[None]:
     try:
         find_target()
     except NoMatch as reason:
-        if str(reason).endswith("the flags name none") and not scope.kernels:
+        if isinstance(reason, NoTarget) and not scope.kernels:
             scope.find_target = lambda: _ANY_CPU
     try:
         yield
