@@ -374,3 +374,16 @@ def test_cross_compiles_to_the_targets_vectors(tmp_path, triple, cpu, instructio
         require="linear",
     )
     assert instruction in next(tmp_path.glob("*.s")).read_text()
+
+
+def test_a_matmul_in_a_dispatch_region_is_left_alone():
+    text = """func.func @main(%x: T, %init: T) -> T {
+      %y = flow.dispatch.region -> (T) {
+        %p = linalg.matmul ins(%x, %x : T, T) outs(%init : T) -> T
+        flow.return %p : T
+      }
+      return %y : T
+    }""".replace("T", kind((40, 40)))
+    module, x = gr.compile(text), random(40, 40)
+    assert "already inside a dispatch" in str(module.report)
+    assert_close(module(x, x), x + x @ x)

@@ -10,6 +10,7 @@ from iree.compiler import ir
 
 SHADERS = "graft.shaders"
 LIBRARIES = "graft.libraries"  # holds the linker's arguments
+HOST = "graft.host_kernels"
 TIES = "graft.ties"
 TARGETS = "graft.several_targets"
 ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that it is built for
@@ -18,6 +19,7 @@ ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that i
 _FIXES = (
     ("flow", SHADERS, "_outside.shader_executable", "copy_slices"),
     ("flow", TIES, "_ties", "protect_ties"),
+    ("stream", HOST, "_outside.host_kernel", "record_each_time"),
     ("executable-sources", TARGETS, "_placement", "empty_idle_variants"),
     ("executable-configurations", LIBRARIES, "_outside.system", "retarget"),
     ("executable-targets", TARGETS, "_placement", "keep_unlinked"),

@@ -149,6 +149,8 @@ def host_module(device: Device, callbacks: Sequence[Callback], failures: list[Ba
             raise
         return results[0] if len(results) == 1 else results
 
+    # A host kernel whose globals hold the module makes a cycle through C++, which would be reported at exit.
+    _binding.disable_leak_checker()
     interface = rt.PyModuleInterface(MODULE, lambda _: None)
     for callback in callbacks:
         # Weakly: the collector cannot see through IREE, and the function's globals may hold the module.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from iree.compiler import ir
 
-from iree_graft import _phases
+from iree_graft import _phases, _walk
 from iree_graft._report import Report
 from iree_graft.errors import KernelError, RuleError
 
@@ -90,6 +90,9 @@ def for_dispatch(what: str) -> Scope:
     scope = current(what)
     if _phases.position(scope.phase) > _phases.position("global-optimization"):
         raise KernelError(f"kernels can be called up to the phase global-optimization, and this is {scope.phase}")
+    around = list(_walk.ancestors(scope.transaction.root))[1:] if scope.transaction else []
+    if any("dispatch" in op.name or "executable" in op.name for op in around):
+        raise NoMatch("the op is already inside a dispatch")
     return scope
 
 

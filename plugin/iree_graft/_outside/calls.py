@@ -32,6 +32,7 @@ def built(scope: Scope, prototype: Prototype, inputs: objects.Inputs) -> objects
     key = ("object", prototype, inputs, target)
     if key not in scope.cache:
         scope.cache[key] = objects.build(prototype, inputs, target)
+        objects.require_distinct([item for item in scope.cache.values() if isinstance(item, objects.Object)])
     found: objects.Object = scope.cache[key]
     if found.linker:
         scope.on_commit(lambda: system.require(scope.module, found.linker))

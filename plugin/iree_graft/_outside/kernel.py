@@ -94,6 +94,8 @@ class OutsideKernel(Kernel):
 
     def literal(self, name: str, value: Any) -> str:
         """A compile-time value as C and GLSL spell it."""
+        if isinstance(value, bool):
+            return str(value).lower()
         if isinstance(value, int):
             return f"({int(value)})"
         if isinstance(value, float) and value - value == 0:

@@ -1,5 +1,6 @@
 """Builds one C function, with all that it calls, into an object for IREE to link."""
 
+import ctypes
 import functools
 import os
 import platform
@@ -20,6 +21,7 @@ _FLAGS = (
     *("-c", "-O3", "-fPIC", "-fno-math-errno", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-fno-common"),
     *("-ffunction-sections", "-fdata-sections", "-fno-asynchronous-unwind-tables"),
     *("-fno-builtin-bcmp", "-Werror=implicit-function-declaration"),
+    "-D_GNU_SOURCE=",  # our header comes first, so the file's own #define would be too late
 )
 # The features that LLVM and GCC spell alike.
 _X86 = (
@@ -44,10 +46,12 @@ class Object:
     path: Path
     symbol: str
     linker: tuple[str, ...]
+    needs: frozenset[str] = frozenset()  # from shared libraries: symbols, and the libraries' own names
+    offers: frozenset[tuple[str, Path]] = frozenset()  # such names, each with a given library that has it
 
 
 def kind_of(path: Path) -> str:
-    return ".so" if ".so" in path.suffixes else path.suffix
+    return ".so" if re.search(r"\.so(\.\d+)*$", path.name) else path.suffix
 
 
 def checked_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[Path, ...]:
@@ -63,6 +67,15 @@ def checked_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[Path, ...]:
 def build(prototype: Prototype, inputs: Inputs, target: Target) -> Object:
     with tempfile.TemporaryDirectory() as name:
         return _Build(prototype, inputs, target, Path(name)).run()
+
+
+def require_distinct(built: Sequence[Object]) -> None:
+    """A module's shared libraries have one namespace, in which the first definition would win."""
+    needs = {name for found in built for name in found.needs}
+    homes: dict[str, Path] = {}
+    for name, file in sorted({offer for found in built for offer in found.offers if offer[0] in needs}):
+        if homes.setdefault(name, file) != file:
+            raise KernelError(f"both {homes[name]} and {file} define '{name}'; rename one")
 
 
 def _compiler(target: Target) -> tuple[str, ...]:
@@ -104,18 +117,27 @@ class _Build:
         self._link("-r", "--gc-sections", "-u", "graft_entry", "-o", "all.o", "entry.o", *parts, helpers)
         # IREE links all of a module's objects together, and would silently take one `f` for another's.
         self._binutil("objcopy", "--keep-global-symbol=graft_entry", "all.o")
+        needs, offers = self._shared_names()
         libraries = self._libraries()
         usage = [line for file in folder.glob("*.su") for line in file.read_text(errors="replace").splitlines()]
         stack.check("graft_entry", self._binutil("objdump", "-dr", "--no-show-raw-insn", "all.o"), usage)
         symbol = f"graft_{prototype.name}_{tools.digest((folder / 'all.o').read_bytes())}"
         self._binutil("objcopy", f"--redefine-sym=graft_entry={symbol}", "all.o")
-        return Object(tools.keep((folder / "all.o").read_bytes(), ".o"), symbol, libraries)
+        return Object(tools.keep((folder / "all.o").read_bytes(), ".o"), symbol, libraries, needs, offers)
 
     def _translate(self, source: Path, serial: int) -> Path:
         output = self._folder / f"{serial}.o"
         try:
             self._run(
-                *self._compile, *self._inputs.flags, "-fstack-usage", "-include", "kernel.h", source, "-o", output
+                *self._compile,
+                *self._inputs.flags,
+                "-fno-lto",
+                "-fstack-usage",
+                "-include",
+                "kernel.h",
+                source,
+                "-o",
+                output,
             )
         except tools.ToolFailed as failure:
             name = self._prototype.name
@@ -149,7 +171,31 @@ class _Build:
         arguments = (*(f"--rpath={file.parent}" for file in own), *map(str, own), *named)
         self._link(*trial, *arguments)
         needed = self._binutil("nm", "--dynamic", "--undefined-only", "trial.so")
-        return arguments if needed.strip() else ()
+        # IREE's own loader cannot run constructors, nor the resolvers of `target_clones`.
+        runs_at_load = re.search(
+            r"\.init_array|\.ctors|^\w+ .{4}i", self._binutil("objdump", "-ht", "all.o"), re.MULTILINE
+        )
+        return arguments if needed.strip() or runs_at_load else ()
+
+    def _symbols(self, *arguments: str) -> set[str]:
+        return {line.partition("@")[0] for line in self._binutil("nm", "--format=just-symbols", *arguments).split()}
+
+    def _shared_names(self) -> tuple[frozenset[str], frozenset[tuple[str, Path]]]:
+        """Shared libraries are bound by name when the module loads, so each name must lead to the right one."""
+        name, needs, offers = self._prototype.name, self._symbols("--undefined-only", "all.o"), set()
+        for file in (file for file in self._inputs.files if kind_of(file) == ".so"):
+            offers |= {(symbol, file.resolve()) for symbol in self._symbols("-D", "--defined-only", str(file))}
+            if found := re.search(r"SONAME +(.+)", self._binutil("objdump", "-p", str(file))):
+                if not (file.parent / found[1]).exists():
+                    raise KernelError(f"{file} is loaded by its SONAME, {found[1]}; add a link of that name beside it")
+                needs.add(found[1])
+                offers.add((found[1], file.resolve()))
+        if name in needs and hasattr(ctypes.CDLL("libm.so.6"), name):
+            if any(symbol == name for symbol, _ in offers):
+                raise KernelError(f"the C library has a '{name}' too, and would be called instead; rename yours")
+            files = ", ".join(map(str, self._inputs.files))
+            raise KernelError(f"there is no function '{name}' in {files}; expected {self._prototype}")
+        return frozenset(needs), frozenset(offers)
 
     def _library(self, name: str) -> str:
         path = _ask(self._compiler, f"-print-file-name=lib{name}.so")

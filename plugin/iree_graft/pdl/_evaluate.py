@@ -82,7 +82,7 @@ class Evaluation:
         elif name := text(op, "name"):  # a native rewrite, in either syntax
             native, actuals = self._natives[name], self._actuals(op.operands)
             if native is OFFLOAD:
-                require_mentioned(self._pattern, self._bindings, actuals[3], actuals[2] + actuals[5])
+                require_mentioned(self._pattern, self._bindings, actuals[3], [op.operands[2], op.operands[5]])
             self._assign(op, native.results(native(self._rw, actuals), op.results))
 
     def _actuals(self, variables: Sequence[ir.Value]) -> list[Any]:

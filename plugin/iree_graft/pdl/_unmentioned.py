@@ -35,26 +35,41 @@ def plain_maps(name: str) -> ir.Attribute | None:
 def require_mentioned(
     pattern: Pattern, bindings: Bindings, replaced: Sequence[ir.Value], passed: Sequence[ir.Value]
 ) -> None:
-    """No match if an op between the kernel's arguments and its results has a meaning that the pattern left open."""
+    """No match if an op between the kernel's arguments and its results has a meaning that the pattern left open.
+
+    `passed` are the pattern's variables, not their values: one value may be both an argument and recomputed.
+    """
     declared: dict[ir.Operation, list[ir.OpView]] = {}
     for op in pattern.operations:
         declared.setdefault(bindings[op.result], []).append(op)
-    given = set(passed) | set(_converted(passed, declared))
+    given = set(_arguments(passed, {op.operation for op in pattern.operations}))
     pending = list(replaced)
     while pending:
-        value = pending.pop()
-        if value not in given and (op := _walk.producer(value)) in declared:
+        if (op := _walk.producer(pending.pop())) in declared:
             declarations = declared.pop(op)
             _check_attributes(op, declarations)
             _check_conversion(op, declarations[0])
-            pending += op.operands
+            for variable, actual, spot in (slot for declaration in declarations for slot in slots(declaration, op)):
+                if spot.startswith("operand") and _identity(variable) not in given:
+                    pending += actual if isinstance(actual, list) else [actual]
 
 
-def _converted(passed: Sequence[ir.Value], matched: dict[ir.Operation, list[ir.OpView]]) -> Iterator[ir.Value]:
-    """The values that reach the kernel through a cast."""
-    for value in passed:
-        while (op := _walk.producer(value)) is not None and op not in matched and len(op.operands) == 1:
-            yield (value := op.operands[0])
+def _identity(variable: ir.Value) -> object:
+    """Equal for two variables that name the same result of the same op."""
+    op = variable.owner.operation
+    return (op.operands[0], op.attributes["index"].value) if op.name == "pdl.result" else variable
+
+
+def _arguments(passed: Sequence[ir.Value], matched: set[ir.Operation]) -> Iterator[object]:
+    """The variables that reach the kernel: as they are, in a range, or through a cast that the rewrite builds."""
+    for variable in passed:
+        yield _identity(variable)
+        op = variable.owner.operation
+        if op.name == "pdl.range":
+            yield from _arguments(list(op.operands), matched)
+        elif op.name == "pdl.result" and (source := op.operands[0].owner.operation) not in matched:
+            operands = list(source.opview.operandValues) if source.name == "pdl.operation" else []
+            yield from _arguments(operands if len(operands) == 1 else [], matched)
 
 
 def _check_attributes(op: ir.Operation, declarations: Sequence[ir.OpView]) -> None:
