@@ -23,10 +23,10 @@ REWRITES_PER_OP = 10
 
 @dataclass(frozen=True)
 class Printing:
-    """The steps around which to dump the module, by name; "*" stands for all."""
+    """Whether to dump the module around each step."""
 
-    before: frozenset[str] = frozenset()
-    after: frozenset[str] = frozenset()
+    before: bool = False
+    after: bool = False
 
 
 def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printing()) -> None:
@@ -60,8 +60,8 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
         applied.entry.misses = [Miss(_locations.describe(at), why) for at, why in applied.misses.values()]
 
 
-def _print(module: ir.Operation, when: str, step: Step, names: frozenset[str]) -> None:
-    if names & {"*", step.name}:
+def _print(module: ir.Operation, when: str, step: Step, wanted: bool) -> None:
+    if wanted:
         print(f"// -----// IR Dump {when} {step.name} (iree-graft) //----- //\n{module}", file=sys.stderr, flush=True)
 
 

@@ -13,8 +13,7 @@ from iree_graft._iree_compiler import raw_elements
 from iree_graft._scope import Scope
 from iree_graft._types import dtype_for, dtype_of
 
-_LOADS = ("util.global.load",)
-_CONSTANTS = ("arith.constant", "flow.tensor.constant", "util.unfoldable_constant")
+_CONSTANTS = ("arith.constant", "flow.tensor.constant")
 
 
 def _global(scope: Scope, load: ir.Operation) -> ir.Operation | None:
@@ -26,14 +25,14 @@ def _global(scope: Scope, load: ir.Operation) -> ir.Operation | None:
 
 def _fixed_global(scope: Scope, op: ir.Operation | None) -> ir.Operation | None:
     """The global that `op` loads, if it has its final value from the start."""
-    source = _global(scope, op) if op is not None and op.name in _LOADS else None
+    source = _global(scope, op) if op is not None and op.name == "util.global.load" else None
     fixed = source is not None and "is_mutable" not in source.attributes and "initial_value" in source.attributes
     return source if fixed else None
 
 
 def _attribute(value: ir.Value) -> ir.Attribute | None:
     op = _walk.producer(value)
-    if op is not None and op.name in _CONSTANTS[:2]:
+    if op is not None and op.name in _CONSTANTS:
         return op.attributes["value"]
     source = _fixed_global(_scope.current("reading a constant"), op)
     return None if source is None else source.attributes["initial_value"]

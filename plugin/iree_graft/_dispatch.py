@@ -64,7 +64,7 @@ def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body:
 
     Calls with an equal `identity` and equal argument types share one executable, which `body` fills.
     """
-    scope = _scope.for_dispatch("calling a kernel")
+    scope = _scope.current("calling a kernel")
     signature = ", ".join(map(_describe, arguments))
     target = scope.find_target()
     key = ("executable", identity, signature, target)

@@ -27,7 +27,7 @@ def call_function(
     `results` has each result's type and dynamic sizes. As in stock IREE, `inputs` and `scalars` may both hold
     tensors and scalars. The function is linked from the compile's kernel files, or is a run-time import if it has none.
     """
-    scope = _scope.current(f"calling '{name}'")
+    scope = _scope.for_dispatch(f"calling '{name}'")
     calls.cpu_target(scope, name)
     groups = {
         "in": [_operand(name, value) for value in inputs],

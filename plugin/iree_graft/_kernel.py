@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 from iree_graft import _scope
-from iree_graft._signature import Signature
+from iree_graft._signature import Signature, TensorSpec
 from iree_graft._types import DType
 
 
@@ -21,14 +21,20 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.name}({self.signature})>"
 
+    def is_constant(self, name: str) -> bool:
+        """Whether the parameter is a compile-time one."""
+        return not isinstance(self.signature.annotations[name], TensorSpec | DType | TypeVar)
+
+    def _scope_of_call(self) -> _scope.Scope:
+        return _scope.for_dispatch(f"calling the kernel '{self.name}' (try {self.name}.run for arrays)")
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        scope = _scope.current(f"calling the kernel '{self.name}' (try {self.name}.run for arrays)")
+        scope = self._scope_of_call()
         target = scope.find_target()
         # Imported on the first match: a compile that rewrites nothing must not wait for the language.
         from iree_graft._binding import Binding, constant_key
         from iree_graft._dispatch import Argument, Launch, dispatch
         from iree_graft._epilogue import Epilogue
-        from iree_graft._operands import Buffer
         from iree_graft.language._compiler import compile_body
         from iree_graft.language._values import Value
 
@@ -41,7 +47,7 @@ class Kernel:
             if isinstance(argument, Epilogue):
                 operands += argument.operands()
                 constants[name] = argument.key
-            elif isinstance(argument, Buffer) or isinstance(self.signature.annotations[name], DType | TypeVar):
+            elif not self.is_constant(name):
                 operands.append(argument)
             else:
                 constants[name] = constant_key(name, argument)

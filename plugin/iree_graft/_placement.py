@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import func, hal, scf
 
-from iree_graft import _scope, _walk
+from iree_graft import _walk
 from iree_graft._fixes import ONLY_FOR, children
 from iree_graft._kernel import Kernel
 from iree_graft._scope import NoMatch, Scope
@@ -58,7 +58,7 @@ class ByTarget(Kernel):
         self._kernels = kernels
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        scope = _scope.current(f"calling the kernel '{self.name}' (try {self.name}.run for arrays)")
+        scope = self._scope_of_call()
         try:
             target = scope.find_target()
         except SeveralTargets as several:

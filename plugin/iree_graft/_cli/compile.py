@@ -88,10 +88,9 @@ def _plan(line: CommandLine) -> _driver.Plan:
     )
 
 
-def _printed(line: CommandLine, when: str) -> frozenset[str]:
-    everything = (f"mlir-print-ir-{when}-all", (None, "1", "true"))
-    asked = any(name == everything[0] and value in everything[1] for name, value in map(split_flag, line.rest))
-    return frozenset({"*"} if asked else ())
+def _printed(line: CommandLine, when: str) -> bool:
+    flags = map(split_flag, line.rest)
+    return any(name == f"mlir-print-ir-{when}-all" and value in (None, "1", "true") for name, value in flags)
 
 
 def _output_kind(line: CommandLine, plan: _driver.Plan) -> tuple[str] | tuple[str, int]:

@@ -5,17 +5,16 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from iree.compiler import ir
 
-from iree_graft import _locations, _scope
+from iree_graft import _locations
 from iree_graft._binding import Binding, constant_key
 from iree_graft._dims import Size, dims_in
 from iree_graft._kernel import Kernel
 from iree_graft._operands import Buffer, Extent
 from iree_graft._scope import NoMatch, Scope
-from iree_graft._signature import TensorSpec
 from iree_graft._target import Target
 from iree_graft._types import DType
 from iree_graft.errors import KernelError
@@ -58,7 +57,7 @@ class OutsideKernel(Kernel):
         self.where = f"{_locations.definition(function)}: kernel '{self.name}'"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        scope = _scope.current(f"calling the kernel '{self.name}' (try {self.name}.run for arrays)")
+        scope = self._scope_of_call()
         binding = Binding(self.name, self.signature, args, kwargs)
         operands = {name: binding.arguments[name] for name in binding.arguments if not self.is_constant(name)}
         constants = {name: binding.arguments[name] for name in binding.arguments if self.is_constant(name)}
@@ -72,9 +71,6 @@ class OutsideKernel(Kernel):
     def emit(self, scope: Scope, call: Call) -> list[ir.Value]:
         """Build the call at the insertion point. Returns a tensor for each written buffer."""
         raise NotImplementedError
-
-    def is_constant(self, name: str) -> bool:
-        return not isinstance(self.signature.annotations[name], TensorSpec | DType | TypeVar)
 
     def error(self, cause: object) -> KernelError:
         return KernelError(f"{self.where}: {cause}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from iree.compiler import ir
@@ -10,8 +10,6 @@ from iree.compiler import ir
 from iree_graft._types import DTYPES, DType, boolean, f32, i32, i64, index
 from iree_graft.language import _context
 from iree_graft.language._context import Mistake
-
-Number: TypeAlias = bool | int | float
 
 
 def _forward(name: str, reflected: bool = False) -> Callable[..., Any]:
