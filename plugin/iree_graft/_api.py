@@ -10,7 +10,7 @@ from typing import Any
 from iree.compiler import ir
 
 from iree_graft import _driver, _iree_compiler, _phases
-from iree_graft._devices import TARGET_FLAGS
+from iree_graft._devices import target_flags
 from iree_graft._iree_compiler import Invocation, Session
 from iree_graft._loading import RuleSpec, load_rules
 from iree_graft._module import Module, Parameters, Paths, read_aligned
@@ -41,8 +41,7 @@ def compile(
     `flags` are iree-compile's, and override those of `target`. `rules`, `phase`, `require`, `flatten`
     and `kernels` are the `--graft-*` flags. `device`, `parameters` and `plugins` are as for `load`.
     """
-    if target not in TARGET_FLAGS:
-        raise UsageError(f"the target is {' or '.join(map(repr, TARGET_FLAGS))}, not {target!r}")
+    defaults = target_flags(target, device)
     _phases.position(phase)
     plan = _driver.Plan(
         load_rules(rules), default_phase=phase, flatten_all=flatten, kernels=_driver.kernel_files(kernels)
@@ -53,7 +52,7 @@ def compile(
     declarations: dict[str, str] = {}
     callbacks: list[Any] = []
     with tempfile.TemporaryFile() as file:
-        with Session(_merge(TARGET_FLAGS[target], [flags] if isinstance(flags, str) else flags)) as session:
+        with Session(_merge(defaults, [flags] if isinstance(flags, str) else flags)) as session:
             _run(session, model, plan, report, declarations, callbacks, file.fileno())
         data = read_aligned(file)
     _driver.check_required(required, plan.steps, report)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from iree_graft.errors import UsageError
+
 TARGET_FLAGS = {
     "cpu": (
         "--iree-hal-target-device=local",
@@ -18,6 +20,13 @@ class DeviceInfo:
     uri: str  # for `load(device=...)` and iree-run-module's --device
     name: str
     flags: tuple[str, ...]  # for iree-compile
+
+
+def target_flags(target: str, device: str | None = None) -> tuple[str, ...]:
+    """The iree-compile flags behind `compile(target=..., device=...)`."""
+    if target not in TARGET_FLAGS:
+        raise UsageError(f"the target is {' or '.join(map(repr, TARGET_FLAGS))}, not {target!r}")
+    return TARGET_FLAGS[target]
 
 
 def devices() -> list[DeviceInfo]:
