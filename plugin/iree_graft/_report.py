@@ -7,10 +7,12 @@ from dataclasses import asdict, dataclass, field
 
 @dataclass(frozen=True)
 class Miss:
-    """An op that a rule looked at and left."""
+    """An op that a rule looked at and left. The nearest misses are those with the highest `progress`."""
 
     location: str
     reason: str
+    pattern_line: str | None = None  # file:line of the part of the pattern that differed
+    progress: int = 0
 
 
 @dataclass
