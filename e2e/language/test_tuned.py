@@ -7,6 +7,7 @@ from support import assert_close, random, rich_flags
 import iree_graft as gr
 import iree_graft.language as gl
 from iree_graft import Out, Tensor, f32, i32
+from iree_graft.language._arrays import Array
 
 M, N = gr.dims("M N")
 
@@ -132,3 +133,21 @@ def test_the_target_is_the_flags_not_this_machine(flags, expected):
 
     gr.compile("func.func @f(%x: f32) -> f32 { %y = arith.negf %x : f32 return %y : f32 }", rules=ask, flags=flags)
     assert seen == [expected]
+
+
+def test_strided_views(target):
+    @gr.kernel
+    def views(x: Tensor[f32, 400], step: gr.index, y: Out[f32, 3, 19]):
+        rows, same = Array.strided(x, 5, (3, 19), (step, 1)), Array.strided(x, step, (3, 19), (2, 0))
+        for i, j in gl.parallel(3, 19):
+            y[i, j] = rows[i, j] + same[i, j]
+
+    @gr.kernel
+    def vectors(x: Tensor[f32, 400], step: gr.index, y: Out[f32, 3, 8]):
+        for row, stride in enumerate([1, 0, step]):
+            gl.store(y[row], gl.load(Array.strided(x, 5, (step - 15,), (stride,))[1:], 8, masked=True, fill=-1))
+
+    x = random(400)
+    assert_close(views.run(x, 21, target=target), x[5:68].reshape(3, 21)[:, :19] + x[21:27:2, None])
+    expected = [[x[5 + stride * lane] for lane in range(1, 6)] + [-1] * 3 for stride in (1, 0, 21)]
+    assert_close(vectors.run(x, 21, target=target), expected)

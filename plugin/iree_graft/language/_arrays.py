@@ -1,6 +1,7 @@
 """Arrays: a kernel's tensors, its scratch and workgroup memory, and slices of them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,8 +23,11 @@ class _Axis:
     """One axis of an array, as positions along an axis of its memref."""
 
     source: int
-    step: int
+    step: Any  # an int, or a run-time index
     size: Any
+
+    def steps_by(self, step: int) -> bool:
+        return isinstance(self.step, int) and self.step == step
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +48,15 @@ class Array:
     ) -> "Array":
         axes = tuple(_Axis(axis, 1, size) for axis, size in enumerate(shape))
         return cls(memref, dtype, storage, (0,) * len(shape), axes, writable, is_result)
+
+    @classmethod
+    def strided(cls, flat: "Array", offset: Any, shape: Sequence[Any], strides: Sequence[Any]) -> "Array":
+        """A view of a one-axis array. The offset, sizes and strides are ints or run-time indices; a stride may be 0."""
+        (axis,) = flat.axes
+        axes = tuple(_Axis(axis.source, _times(axis.step, step), n) for n, step in zip(shape, strides, strict=True))
+        origin = list(flat.origin)
+        origin[axis.source] = origin[axis.source] + _times(offset, axis.step)
+        return replace(flat, origin=tuple(origin), axes=axes)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -83,10 +96,10 @@ class Array:
         for axis, item in zip(self.axes, keys, strict=False):
             if isinstance(item, slice):
                 first, step, size = _slice(item, axis.size)
-                axes.append(_Axis(axis.source, axis.step * step, size))
+                axes.append(_Axis(axis.source, _times(axis.step, step), size))
             else:
                 first = _position(item, axis.size)
-            origin[axis.source] = origin[axis.source] + first * axis.step
+            origin[axis.source] = origin[axis.source] + _times(first, axis.step)
         return replace(self, origin=tuple(origin), axes=(*axes, *self.axes[len(keys) :]))
 
     def address(self) -> tuple[list[ir.Value], int | None]:
@@ -131,6 +144,11 @@ class Array:
             _context.forbid_spread()
         name = "vector.store" if width else "memref.store"
         ir.Operation.create(name, [], [self.encode(value, width), self.memref, *indices])
+
+
+def _times(a: Any, b: Any) -> Any:
+    """Zero stays a compile-time number, so that a broadcast axis drops out of the address."""
+    return 0 if any(isinstance(factor, int) and not factor for factor in (a, b)) else a * b
 
 
 def _integer(item: Any) -> Any:

@@ -11,7 +11,7 @@ from iree_graft._types import DType, boolean, i32, index
 from iree_graft.language import _context, _control
 from iree_graft.language._arrays import Array
 from iree_graft.language._context import Mistake
-from iree_graft.language._math import maximum, minimum
+from iree_graft.language._math import maximum, minimum, where
 from iree_graft.language._values import Value, cast, convert, create, in_lanes, part_types, unify
 
 MAX_LANES = 1024
@@ -51,7 +51,7 @@ def _row(array: Any, width: int, masked: bool) -> tuple[Any, bool]:
     if isinstance(axis.size, int) and axis.size < width and not masked:
         raise Mistake(f"{axis.size} elements are too few for {width} lanes; pass masked=True")
     whole = not masked or (isinstance(axis.size, int) and axis.size >= width)
-    return None if whole else axis.size, not in_lanes() and axis.step == 1 and axis.source == len(array.origin) - 1
+    return None if whole else axis.size, not in_lanes() and axis.steps_by(1) and axis.source == len(array.origin) - 1
 
 
 def _mask(count: Any, width: int) -> ir.Value:
@@ -62,6 +62,10 @@ def _mask(count: Any, width: int) -> ir.Value:
 def load(array: Any, width: int, *, masked: bool = False, fill: Any = 0) -> Any:
     """The first `width` elements of a one-axis array. With `masked`, lanes past its end hold `fill`."""
     count, at_once = _row(array, _width(width), masked)
+    if array.axes[0].steps_by(0):
+        fill = cast(fill, array.dtype)
+        one = full(width, _control.choose(count is None or count > 0, lambda: array[0], lambda: fill))
+        return one if count is None else where(iota(width) < cast(minimum(count, width), i32), one, fill)
     if not at_once:
         fill = cast(fill, array.dtype)
         reads = [functools.partial(array.__getitem__, lane) for lane in range(width)]
