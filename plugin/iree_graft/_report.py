@@ -1,8 +1,9 @@
-"""What a compile did: `module.report` and `--graft-report`."""
+"""What a compile did: `module.report`, `--graft-report` and `graft explain`."""
 
 import json
-from collections import Counter
+import linecache
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class RuleReport:
     locations: list[str] = field(default_factory=list)
     misses: list[Miss] = field(default_factory=list)
 
+    def nearest(self) -> list[list[Miss]]:
+        """The misses, grouped by cause: first those that got furthest, then the most common."""
+        groups: dict[tuple[str, str | None], list[Miss]] = {}
+        for miss in sorted(self.misses, key=lambda miss: -miss.progress):
+            groups.setdefault((miss.reason, miss.pattern_line), []).append(miss)
+        return sorted(groups.values(), key=lambda group: (-group[0].progress, -len(group)))
+
 
 @dataclass
 class KernelReport:
@@ -37,11 +45,24 @@ class KernelReport:
     calls: int = 0
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The value that a tunable parameter had, at one signature of its kernel or rule."""
+
+    target: str
+    site: str
+    name: str
+    choices: list[Any]
+    value: Any
+    is_tuned: bool
+
+
 @dataclass
 class Report:
     rules: list[RuleReport] = field(default_factory=list)
     kernels: list[KernelReport] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
 
     def matches(self, name: str) -> int:
         """How often the rule of that name matched."""
@@ -56,14 +77,44 @@ class Report:
     def __str__(self) -> str:
         lines = []
         for rule in self.rules:
-            lines.append(f"{rule.name}: {_count(rule.matches, 'match', 'matches')}")
-            for reason, count in Counter(miss.reason for miss in rule.misses).most_common(3):
-                first = next(miss.location for miss in rule.misses if miss.reason == reason)
-                lines.append(f"  left {_count(count, 'op', 'ops')}, the first at {first}: {reason}")
-        lines += [f"kernel {k.name}({k.signature}): {_count(k.calls, 'call', 'calls')}" for k in self.kernels]
-        lines += [f"note: {note}" for note in self.notes]
-        return "\n".join(lines) or "no rules"
+            lines.append(f"{rule.name}: {count(rule.matches, 'match', 'matches')}")
+            for group in rule.nearest()[:3]:
+                lines.append(f"  left {count(len(group), 'op')}, the first at {group[0].location}: {group[0].reason}")
+                lines += [f"    pattern: {group[0].pattern_line}"] * bool(group[0].pattern_line)
+        return "\n".join(lines + self._rest()) or "no rules"
+
+    def explain(self, limit: int | None = 3) -> str:
+        """The long form: where each rule matched, and its nearest misses. `limit` bounds each list."""
+        lines = []
+        for rule in self.rules:
+            lines.append(f"{rule.name} ({rule.defined_at}): {count(rule.matches, 'match', 'matches')}")
+            lines += [f"  matched at {some(rule.locations, limit)}"] * bool(rule.locations)
+            groups = rule.nearest()
+            for group in groups[:limit]:
+                lines.append(f"  left {count(len(group), 'op')}: {group[0].reason}")
+                lines.append(f"    at {some([miss.location for miss in group], limit)}")
+                if place := group[0].pattern_line:
+                    file, _, number = place.rpartition(":")
+                    source = linecache.getline(file, int(number)).strip() if number.isdecimal() else ""
+                    lines.append(f"    pattern {place}" + f": {source}" * bool(source))
+            if limit is not None and (others := sum(map(len, groups[limit:]))):
+                lines.append(f"  left {count(others, 'more op')} for other reasons")
+        return "\n".join(lines + self._rest()) or "no rules"
+
+    def _rest(self) -> list[str]:
+        return [
+            *(f"kernel {k.name}({k.signature}): {count(k.calls, 'call')}" for k in self.kernels),
+            *(f"tunable {c.site}: {c.name}={c.value}{'' if c.is_tuned else ' (default)'}" for c in self.choices),
+            *(f"note: {note}" for note in self.notes),
+        ]
 
 
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number} {one if number == 1 else many}"
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def some(places: list[str], limit: int | None) -> str:
+    """The first few of the places, each once."""
+    places = list(dict.fromkeys(places))
+    rest = len(places) - len(places[:limit])
+    return ", ".join(places[:limit]) + f" and {rest} more" * bool(rest)

@@ -27,3 +27,11 @@ class SignatureError(GraftError, TypeError):
 
 class DeviceError(GraftError):
     """A module cannot be loaded on a device, or failed while it ran."""
+
+
+class VerifyError(GraftError, AssertionError):
+    """A rule changes what a program computes, or could not be checked. `result` has the details."""
+
+    def __init__(self, result: object) -> None:
+        super().__init__(str(result))
+        self.result = result
