@@ -68,6 +68,13 @@ def is_inherent(op: ir.Operation, name: str) -> bool:
     return _call("mlirOperationHasInherentAttributeByName", _pointer(op, "Operation"), text, returns=c_bool)
 
 
+def indexing_maps(op: ir.Operation) -> ir.ArrayAttr | None:
+    """Of any structured linalg op. The dialect module exports this too, but takes 90 ms to import."""
+    from iree.compiler._mlir_libs._mlirDialectsLinalg import get_indexing_maps
+
+    return get_indexing_maps(op)
+
+
 def raw_elements(attribute: ir.DenseElementsAttr, size: int) -> Any:
     """A buffer over the attribute's storage, which lives as long as its context."""
     address = _call("mlirDenseElementsAttrGetRawData", _pointer(attribute, "Attribute"), returns=c_void_p)
