@@ -13,6 +13,7 @@ from iree_graft._scope import NoMatch
 if TYPE_CHECKING:
     from iree_graft._types import DType
 
+_MATRICES = re.compile(r"WMMA\w*_F32_16x16x16_F16\b")
 _EXECUTABLE_TARGET = re.compile(r"#hal\.executable\.target<.*?>(?=, #hal\.executable\.target<|\]> : !hal\.device)")
 
 
@@ -29,6 +30,9 @@ class Target:
     max_threads: int  # in a workgroup
     workgroup_memory_bytes: int
     index_bits: int
+    subgroup_sizes: tuple[int, ...] = (1,)  # that the device may choose from
+    matrix_shape: tuple[int, int, int] | None = None  # M, N and K of cooperative matrices of f16 with sums in f32
+    compute_units: int = 1  # how many workgroups it takes to occupy a GPU: an estimate, for choosing tiles only
     absent: Mapping[str, str] = field(default_factory=dict, hash=False)  # element types, and why they cannot be used
     format: str = ""  # of IREE's executables, such as "embedded-elf-x86_64"
     attribute: str = field(default="", repr=False)  # the `#hal.executable.target`
@@ -166,6 +170,10 @@ def _parse(backend: str, text: str) -> Target:
             max_threads=min(int(entry("max_thread_count_per_workgroup")), int(entry("max_workgroup_sizes"))),
             workgroup_memory_bytes=int(entry("max_workgroup_memory_bytes")),
             index_bits=32,
+            subgroup_sizes=tuple(map(int, re.findall(r"subgroup_size_choices = \[(.*?)\]", text)[0].split(","))),
+            # Of the shapes that IREE lists, this is the one that Vulkan drivers have in common.
+            matrix_shape=(16, 16, 16) if _MATRICES.search(text) and {"fp16", "b16", "shuffle"} <= features else None,
+            compute_units=int(entry("wgp_count", "4" if entry("arch") == "llvmpipe" else "128")),
             absent={
                 name: f"the target '{entry('arch')}' has no {name}; choose another with --iree-vulkan-target"
                 for name, feature in (("i64", "int64"), ("u64", "int64"), ("f64", "fp64"))

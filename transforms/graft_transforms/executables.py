@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 from iree.compiler import ir, passmanager
 
 from graft_transforms import codegen
 from graft_transforms._accesses import INDEXED
 from graft_transforms._bindings import holds_i1
+from graft_transforms._regroup import regroup
 from graft_transforms._spirv import use_transfers
 from graft_transforms._vectors import TRANSFERS
 from graft_transforms._views import ALLOCATIONS
@@ -63,6 +66,9 @@ def finalize_executable(executable: ir.Operation) -> list[Refusal]:
                 left = flatten_memref_subspan(module, packed_i1=not is_grafted)
                 if is_grafted and left:
                     _check_booleans(module, left)
+                if is_grafted and backend == "vulkan-spirv":
+                    for function in _children(module, "func.func"):
+                        regroup(function, functools.partial(_run, function, ("iree-lower-affine",)))
                 refusals += left
     return refusals
 

@@ -8,7 +8,7 @@ from typing import Any
 from iree.compiler import ir
 
 from iree_graft._dims import cdiv
-from iree_graft._types import DType, boolean, i32, index
+from iree_graft._types import DType, boolean, f16, i32, index
 from iree_graft.language import _context
 from iree_graft.language._context import Mistake, NotVectorizable
 from iree_graft.language._math import maximum, minimum, where
@@ -112,11 +112,14 @@ class Array:
         return [cast(position, index).scalar for position in positions], width
 
     def load_with(self, name: str, width: int | None, indices: list[ir.Value], *extra: ir.Value) -> Value:
+        return self.decode([create(name, stored_types(self.storage, width)[0], [self.memref, *indices, *extra])], width)
+
+    def decode(self, loaded: Sequence[ir.Value], width: int | None) -> Value:
+        """The value of parts that were read from this array."""
         part_types(self.dtype, None)  # raises if the target lacks the type
         context = _context.current()
         context.touched_result |= self.is_result and context.workgroups is None
-        loaded = create(name, stored_types(self.storage, width)[0], [self.memref, *indices, *extra])
-        return from_storage([loaded], width, self.storage, self.dtype)
+        return from_storage(loaded, width, self.storage, self.dtype)
 
     def encode(self, value: Any, width: int | None) -> ir.Value:
         """A scalar, or a CPU's vector, as it lies in this array."""
@@ -200,7 +203,7 @@ def _allocate(shared: bool, dtype: DType, shape: tuple[int, ...]) -> Array:
     shared = shared and context.target.is_gpu
     stored, space = storage_type(dtype, context.target), None
     if context.target.is_gpu:  # narrow elements would need atomics, or features that few devices have
-        stored = i32 if dtype is boolean else dtype.carrier
+        stored = i32 if dtype is boolean else f16 if shared and stored is f16 else dtype.carrier
         space = ir.Attribute.parse("#gpu.address_space<workgroup>" if shared else _FUNCTION_STORAGE)
     type_ = ir.MemRefType.get(shape, stored.mlir, memory_space=space)
     attributes = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
@@ -226,6 +229,13 @@ def shared(dtype: DType, *shape: int) -> Any:
     """Uninitialized memory that a workgroup's threads share. Put `barrier()` between a write and others' reads."""
     require_grid("shared")
     return _allocate(True, dtype, shape)
+
+
+def view(array: Any, shape: Sequence[Any], strides: Sequence[Any]) -> Any:
+    """A one-axis array seen with this shape, and these strides in elements."""
+    if not isinstance(array, Array) or array.ndim != 1 or len(shape) != len(strides):
+        raise Mistake("gl.view takes an array with one axis, a shape, and a stride for each of its sizes")
+    return Array.strided(array, 0, [_integer(size) for size in shape], [_integer(stride) for stride in strides])
 
 
 def require_grid(name: str) -> None:

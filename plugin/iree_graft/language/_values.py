@@ -130,6 +130,8 @@ def stored_types(dtype: DType, width: int | None) -> list[ir.Type]:
 
 def emit(name: str, operands: Sequence[Value], dtype: DType | None = None, attributes: Any = None) -> Value:
     """An elementwise op on values of one width."""
+    if not operands[-1].dtype.bits:
+        raise Mistake(f"{operands[-1]} takes no arithmetic; gl.matrix_store it, and work on the elements")
     dtype, width = dtype or operands[0].dtype, operands[0].width
     type_ = part_types(dtype, width)[0]
     lanes = zip(*(operand.parts for operand in operands), strict=True)
@@ -150,6 +152,8 @@ def _narrowed(value: Value, dtype: DType) -> Value:
 
 
 def _literal(number: Any, dtype: DType) -> Value:
+    if not dtype.bits:
+        raise Mistake(f"a {dtype} cannot meet a number")
     (type_,) = part_types(dtype, None)
     if dtype.is_float:
         with np.errstate(over="ignore"):
@@ -228,6 +232,8 @@ def _promote(a: DType, b: DType) -> DType:
         return a
     if a is boolean:
         return b
+    if not a.bits or not b.bits:
+        raise Mistake(f"no type holds both {a} and {b}")
     if a.is_float or b.is_float:
         floats = sorted((dtype for dtype in (a, b) if dtype.is_float), key=lambda dtype: dtype.bits)
         return f32 if len(floats) == 2 and floats[1].bits == 16 else floats[-1]
