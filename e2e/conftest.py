@@ -15,6 +15,7 @@ INSTALL = "sudo apt-get install mesa-vulkan-drivers libvulkan1"
 
 # The tools of the environment that runs the tests, whether or not it is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ["GRAFT_CACHE_MB"] = "0"  # every test really compiles
 
 
 def lack(reason):

@@ -1,6 +1,8 @@
 """The signature of a compiled function, from the declaration that IREE stores with it."""
 
 import re
+import urllib.parse
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +14,7 @@ from iree_graft.errors import SignatureError
 KEY = "iree.abi.declaration"
 
 _ENTRY = re.compile(
-    r"%(?:\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))( {graft\.read_only})?"
+    r"%(\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))( {graft\.read_only})?"
 )
 _NAMES = {"i1": "bool", "index": "int64", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 
@@ -30,8 +32,17 @@ def with_read_only(declaration: str, read_only: list[bool]) -> str:
     """The declaration with a mark on those of its tensor arguments."""
     flags = iter(read_only)
     return _ENTRY.sub(
-        lambda m: m[0] + " {graft.read_only}" * bool(next(flags, False) and m[2] and not m[4]), declaration
+        lambda m: m[0] + " {graft.read_only}" * bool(next(flags, False) and m[3] and not m[5]), declaration
     )
+
+
+def with_names(declaration: str, names: Sequence[str]) -> str:
+    """The declaration with those names for its arguments, if there is one for each."""
+    inputs, arrow, outputs = declaration.rpartition(") -> (")
+    if len(_ENTRY.findall(inputs)) != len(names):
+        return declaration
+    quoted = (urllib.parse.quote(name) for name in names)
+    return _ENTRY.sub(lambda m: f'%"{next(quoted)}"{m[0][1 + len(m[1]) :]}', inputs) + arrow + outputs
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Entry:
     dtype: np.dtype[Any] | None  # None for a type that NumPy lacks
     shape: tuple[int | None, ...] | None
     read_only: bool = False  # whether the function is known to leave the argument's memory as it is
+    name: str = ""
 
     def __str__(self) -> str:
         name = self.element if self.dtype is None else self.dtype.name
@@ -70,15 +82,14 @@ class Declaration:
     def parse(cls, name: str, text: str) -> Self:
         def entries(part: str) -> tuple[Entry, ...]:
             return tuple(
-                Entry(scalar, numpy_type(scalar), None)
-                if scalar
-                else Entry(
-                    element,
-                    numpy_type(element),
-                    tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1]),
+                Entry(
+                    scalar or element,
+                    numpy_type(scalar or element),
+                    None if scalar else tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1]),
                     bool(mark),
+                    urllib.parse.unquote(label.strip('"')),
                 )
-                for sizes, element, scalar, mark in _ENTRY.findall(part)
+                for label, sizes, element, scalar, mark in _ENTRY.findall(part)
             )
 
         inputs, _, outputs = text.rpartition(") -> (")
@@ -90,6 +101,18 @@ class Declaration:
 
     def mismatch(self, cause: str) -> SignatureError:
         return SignatureError(f"{cause}; expected {self}")
+
+    def bind(self, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """All the arguments, by position."""
+        names = [entry.name for entry in self.inputs]
+        rest = names[len(arguments) :]
+        faults = [
+            f"{'got two values for' if n in names else 'there is no input'} '{n}'" for n in named if n not in rest
+        ]
+        faults += [f"the input '{name}' is missing" for name in rest if name not in named]
+        if faults:
+            raise self.mismatch(f"{faults[0]} (the inputs are {', '.join(names) or 'none'})")
+        return (*arguments, *(named[name] for name in rest))
 
     def check(self, arguments: tuple[Any, ...]) -> list[Any]:
         """The arguments as arrays and Python numbers. Arrays are never converted; Python numbers and lists are."""

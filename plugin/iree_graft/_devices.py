@@ -1,5 +1,7 @@
 """The devices of this machine, and the flags that compile for them."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from iree_graft.errors import UsageError
@@ -22,19 +24,35 @@ class DeviceInfo:
     flags: tuple[str, ...]  # for iree-compile
 
 
-def target_flags(target: str, device: str | None = None) -> tuple[str, ...]:
-    """The iree-compile flags behind `compile(target=..., device=...)`."""
+def target_flags(target: str, device: str | None = None, flags: Sequence[str] = ()) -> tuple[str, ...]:
+    """The iree-compile flags behind `compile(target=..., device=..., flags=...)`.
+
+    A Vulkan device is asked for its limits, unless there is none or `flags` describe a target themselves.
+    """
     if target not in TARGET_FLAGS:
         raise UsageError(f"the target is {' or '.join(map(repr, TARGET_FLAGS))}, not {target!r}")
+    if target == "vulkan" and not any(flag.lstrip("-").startswith("iree-vulkan-") for flag in flags):
+        for ordinal, found in enumerate(_vulkan_devices()):
+            if (device or "vulkan").partition("?")[0] in ("vulkan", "vulkan://", f"vulkan://{ordinal}", found.uri):
+                return found.flags
     return TARGET_FLAGS[target]
 
 
 def devices() -> list[DeviceInfo]:
     """The CPU, then each Vulkan device."""
-    from iree_graft._iree_runtime import list_devices
+    return [DeviceInfo("cpu", "local-task", "this machine's processor", TARGET_FLAGS["cpu"]), *_vulkan_devices()]
 
-    found = [DeviceInfo("cpu", "local-task", "this machine's processor", TARGET_FLAGS["cpu"])]
-    for device in list_devices("vulkan"):
-        flags = (*TARGET_FLAGS["vulkan"], *["--iree-vulkan-target=llvmpipe"] * device["name"].startswith("llvmpipe"))
-        found.append(DeviceInfo("vulkan", f"vulkan://{device['path']}", device["name"], flags))
-    return found
+
+@functools.cache
+def _vulkan_devices() -> tuple[DeviceInfo, ...]:
+    from iree_graft import _iree_runtime, _vulkan_query, _vulkan_target
+
+    found = []
+    for device in _iree_runtime.list_devices("vulkan"):
+        text = _iree_runtime.describe_device("vulkan", device["device_id"])
+        if "feature_tier[vulkan-1.3]: supported" in text:  # IREE opens no other
+            description = _vulkan_target.parse_description(text)
+            limits = _vulkan_query.query(device["device_id"] - 1, description["cooperativeMatrix"] == "yes")
+            flag = f"--iree-hal-target-device={_vulkan_target.device_target(description, limits)}"
+            found.append(DeviceInfo("vulkan", f"vulkan://{device['path']}", device["name"], (flag,)))
+    return tuple(found)

@@ -1,21 +1,20 @@
 """The staged compile behind the plugin flag, `graft` and Python: IREE's phases, with our steps between."""
 
-import contextlib
 import functools
 import os
-import shutil
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 
-from iree_graft import _fixes, _onnx, _phases, _reflection
+from iree_graft import _hooks, _onnx, _phases
 from iree_graft._apply import Printing, apply_rules
 from iree_graft._iree_compiler import Invocation
 from iree_graft._loading import suggest
+from iree_graft._progress import Failed as Failed
+from iree_graft._progress import Progress
 from iree_graft._report import Report
 from iree_graft._rules import Step
 from iree_graft._scope import NoMatch, Scope
@@ -32,10 +31,6 @@ from iree_graft.errors import RuleError, UsageError
 
 # Left on a module that stops where steps have run, so that resuming does not run them again.
 _APPLIED = "graft.applied"
-
-
-class Failed(Exception):
-    """IREE failed, and has emitted diagnostics that say why."""
 
 
 @dataclass(frozen=True)
@@ -112,10 +107,12 @@ def run(
     report: Report,
     declarations: dict[str, str] | None = None,
     callbacks: list[Any] | None = None,
+    after_rules: Callable[[Scope], None] | None = None,
 ) -> None:
     """Take the invocation's module through the plan. `declarations` receives its functions' signatures.
 
     `callbacks` receives the host kernels that the module calls. Without it, a whole compile cannot have any.
+    `after_rules` is called once the last rule has run.
     """
     first, last = _phases.position(plan.first), _phases.position(plan.last)
     if plan.mode == "precompile":
@@ -128,18 +125,19 @@ def run(
 
             with invocation.module.context, ir.Location.unknown():
                 report.notes += finalize(invocation.module, flatten_all=False)
-        _Progress(invocation, plan).run_to(plan.last)
+        Progress(invocation, plan).run_to(plan.last)
         return
 
     scope = make_scope(invocation, report)
     scope.kernels = plan.kernels
     scope.callbacks = [] if callbacks is None else callbacks
-    progress = _Progress(invocation, plan)
-    offsets = _Offsets(invocation, scope, plan)
+    job = _hooks.Job(Progress(invocation, plan), scope, declarations)
+    phases = _phases.PHASES[first : last + 1]
+    last_with_steps = next((p for p in reversed(phases) if p in map(plan.phase_of, plan.steps)), plan.first)
     try:
-        for phase in _phases.PHASES[first : last + 1]:
+        for phase in phases:
             if steps := _steps_at(phase, plan, scope.module):
-                progress.advance(phase)
+                job.progress.advance(phase)
                 scope.phase = phase
                 done = len(report.rules)
                 apply_rules(scope, steps, plan.printing)
@@ -148,18 +146,12 @@ def run(
                     raise UsageError(f"'{name}' is a host kernel, which no .vmfb can hold; use `graft run` or Python")
                 if phase == plan.last != "end":
                     _mark(scope.module, [entry.name for entry in report.rules[done:] if entry.matches])
-            is_grafted = bool(scope.executables or scope.callbacks)  # if not, the output must stay stock IREE's
-            if phase in _reflection.STEPS and (is_grafted or declarations is not None):
-                progress.advance(phase)
-                _reflection.STEPS[phase](scope.module, {} if declarations is None else declarations, is_grafted)
-            offsets.visit(phase, progress)
-            for fix in _fixes.after(phase, scope.module):
-                progress.advance(phase)
-                with scope.module.context, ir.Location.unknown():
-                    fix(scope.module)
-        progress.advance(_phases.PHASES[last])
+            if after_rules and phase == last_with_steps:
+                after_rules(scope)
+            _hooks.run_after(phase, job)
+        job.progress.advance(phases[-1])
     except Failed:
-        if progress.at == "start":
+        if job.progress.at == "start":
             _onnx.explain_old_opset(scope.module)
         raise
     finally:
@@ -179,67 +171,3 @@ def _mark(module: ir.Operation, names: list[str]) -> None:
     if names:
         with module.context:
             module.attributes[_APPLIED] = ir.ArrayAttr.get([ir.StringAttr.get(name) for name in names])
-
-
-class _Progress:
-    """Runs IREE's phases, in as few pieces as the steps allow."""
-
-    def __init__(self, invocation: Invocation, plan: Plan) -> None:
-        self._invocation = invocation
-        self._plan = plan
-        self.at = plan.first
-
-    def advance(self, phase: str) -> None:
-        if phase != self.at:
-            self.run_to(phase)
-
-    def run_to(self, phase: str) -> None:
-        plan = self._plan
-        # When IREE resumes among the executable phases it dumps the earlier ones again, with later IR.
-        resumed = plan.dump_folder and self.at != plan.first and self.at.startswith("executable")
-        scratch = tempfile.mkdtemp() if resumed else ""
-        self._invocation.set_dump_folder(scratch or plan.dump_folder)
-        with self._linking():
-            succeeded = self._invocation.run(self.at, phase, plan.mode)
-        if scratch:
-            for dump in Path(scratch).iterdir():
-                if _phases.position(dump.suffixes[-2][1:]) > _phases.position(self.at):
-                    shutil.move(dump, Path(plan.dump_folder, dump.name))
-            shutil.rmtree(scratch)
-        if not succeeded:
-            raise Failed
-        self.at = phase
-
-    def _linking(self) -> contextlib.AbstractContextManager[None]:
-        if _fixes.LIBRARIES not in self._invocation.module.attributes:
-            return contextlib.nullcontext()
-        if self._invocation.session.flag("iree-llvmcpu-system-linker-path"):
-            raise UsageError("--iree-llvmcpu-system-linker-path would leave out the libraries that C kernels need")
-        from iree_graft._outside import system
-
-        return system.linking(self._invocation.module)
-
-
-class _Offsets:
-    """Calls the transforms that keep buffer offsets right, if the module has kernels that are not IREE's own."""
-
-    def __init__(self, invocation: Invocation, scope: Scope, plan: Plan) -> None:
-        self._invocation = invocation
-        self._scope = scope
-        self._plan = plan
-        self._foreign = any("executable" in op.operation.name for op in scope.module.regions[0].blocks[0])
-
-    def visit(self, phase: str, progress: _Progress) -> None:
-        scope, plan = self._scope, self._plan
-        # Passes and pipelines may have made executables too.
-        self._foreign = self._foreign or bool(scope.executables) or any(entry.matches for entry in scope.report.rules)
-        if not (self._foreign or plan.flatten_all) or not has_hal_phases(self._invocation.session):
-            return
-        from iree_graft import _offsets  # not needed, and not paid for, in a compile that rewrites nothing
-
-        with scope.module.context, ir.Location.unknown():
-            if phase == plan.first:
-                _offsets.protect(scope.module)
-            if phase == _offsets.PHASE:
-                progress.advance(phase)
-                scope.report.notes += _offsets.finalize(scope.module, flatten_all=plan.flatten_all)

@@ -1,10 +1,7 @@
-"""Steps that some kernels need between IREE's later phases.
+"""The attributes by which a module asks for the steps of `_hooks` that some kernels need.
 
-A module asks for one by an attribute, so a compile that resumes from a saved module takes it too.
+They stay in the module, so a compile that resumes from a saved one takes those steps too.
 """
-
-import importlib
-from collections.abc import Callable, Iterator
 
 from iree.compiler import ir
 
@@ -15,26 +12,9 @@ TIES = "graft.ties"
 TARGETS = "graft.several_targets"
 ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that it is built for
 
-# The phase that it follows, the attribute, and the function, which is imported only if it is needed.
-_FIXES = (
-    ("flow", SHADERS, "_outside.shader_executable", "copy_slices"),
-    ("flow", TIES, "_ties", "protect_ties"),
-    ("stream", HOST, "_outside.host_kernel", "record_each_time"),
-    ("executable-sources", TARGETS, "_placement", "empty_idle_variants"),
-    ("executable-configurations", LIBRARIES, "_outside.system", "retarget"),
-    ("executable-targets", TARGETS, "_placement", "keep_unlinked"),
-    ("executable-targets", SHADERS, "_outside.shader_executable", "pad_variants"),
-)
-
 
 def request(module: ir.Operation, attribute: str) -> None:
     module.attributes[attribute] = ir.UnitAttr.get()
-
-
-def after(phase: str, module: ir.Operation) -> Iterator[Callable[[ir.Operation], None]]:
-    for when, attribute, home, name in _FIXES:
-        if when == phase and attribute in module.attributes:
-            yield getattr(importlib.import_module(f"iree_graft.{home}"), name)
 
 
 def children(op: ir.Operation, name: str) -> list[ir.Operation]:

@@ -26,6 +26,7 @@ _READ_BACK = int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED)
 _KINDS = {"i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX", "b": "BOOL", "V": "BFLOAT"}
 
 Arguments = rt.VmVariantList
+Trace = Callable[[str, list[NDArray[Any]]], None]
 ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)  # what IREE's statuses become
 
 
@@ -46,6 +47,10 @@ def list_devices(driver: str) -> list[dict[str, Any]]:
         return rt.get_driver(_DRIVERS[driver]).query_available_devices()
     except ERRORS:
         return []
+
+
+def describe_device(driver: str, device_id: int) -> str:
+    return rt.get_driver(_DRIVERS[driver]).dump_device_info(device_id)
 
 
 @functools.cache
@@ -158,9 +163,12 @@ def host_module(device: Device, callbacks: Sequence[Callback], failures: list[Ba
     return interface.create()
 
 
-def make_context(module: Any, device: Device, parameters: Mapping[str, str], imports: Sequence[Any] = ()) -> Any:
+def make_context(
+    module: Any, device: Device, parameters: Mapping[str, str], imports: Sequence[Any] = (), trace: Trace | None = None
+) -> Any:
     """Initialize the module on the device. `parameters` maps scopes to archives; `imports` are other VM modules."""
-    modules = [rt.create_hal_module(_instance(), device.hal), *imports]
+    sink = rt.HalModuleDebugSink(lambda key, views: trace(key, [device.read(v) for v in views])) if trace else None
+    modules = [rt.create_hal_module(_instance(), device.hal, debug_sink=sink), *imports]
     providers = []
     for scope, path in parameters.items():
         index = rt.ParameterIndex()

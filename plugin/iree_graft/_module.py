@@ -49,9 +49,13 @@ class Function:
     def __repr__(self) -> str:
         return f"<function {self.signature or self.name}>"
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """The result as a new array; several as a tuple."""
         signature = self.signature
+        if named:
+            if signature is None:
+                raise SignatureError(f"{self.name} is stored without its inputs' names; pass them by position")
+            arguments = signature.bind(arguments, named)
         values = signature.check(arguments) if signature else [np.asarray(argument) for argument in arguments]
         loans: list[NDArray[Any]] = []
         try:
@@ -121,6 +125,7 @@ class _Session:
         self._bytecode, self._devices, self._parameters, self._plugins = bytecode, devices, parameters, plugins
         self.callbacks = callbacks
         self.failures: list[BaseException] = []  # of host kernels, during the running call
+        self.trace: _iree_runtime.Trace | None = None  # gets what flow.tensor.trace shows; set before the first call
         self._lock = threading.Lock()  # an IREE context takes one call at a time
         self._started: tuple[_iree_runtime.Device, Any, threading.Lock] | None = None
 
@@ -150,7 +155,7 @@ class _Session:
     def _load(self, name: str, plugins: tuple[int, ...] | None) -> tuple[_iree_runtime.Device, Any]:
         device = _iree_runtime.open_device(name, plugins)
         imports = [_iree_runtime.host_module(device, self.callbacks, self.failures)] if self.callbacks else []
-        return device, _iree_runtime.make_context(self._bytecode, device, self._parameters, imports)
+        return device, _iree_runtime.make_context(self._bytecode, device, self._parameters, imports, self.trace)
 
     def _require_imports(self, name: str) -> None:
         missing.names = []
@@ -209,10 +214,10 @@ class Module:
             raise AttributeError(f"there is no function '{name}'; the module has {', '.join(functions) or 'none'}")
         return functions[name]
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if len(self.functions) != 1:
             raise SignatureError(f"name the function to call, as in module.main(x): this is a {self}")
-        return self.main(*arguments)
+        return self.main(*arguments, **named)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the `.vmfb`, which the stock runtime runs."""

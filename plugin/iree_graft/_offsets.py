@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from iree.compiler import ir
 
@@ -14,8 +15,8 @@ from graft_transforms import codegen
 from iree_graft._locations import describe
 from iree_graft.errors import CompileError
 
-# The phase after which `finalize` runs: buffers are packed, and no code is generated yet.
-PHASE = "executable-configurations"
+if TYPE_CHECKING:
+    from iree_graft._hooks import Job
 
 _EXECUTABLES = ("flow.executable", "stream.executable", "hal.executable", "hal.executable.source")
 
@@ -41,6 +42,11 @@ def finalize(module: ir.Operation, *, flatten_all: bool) -> list[str]:
                 refusals = finalize_executable(executable)
             reasons += [f"{describe(refusal.location)}: {refusal.message}" for refusal in refusals]
     return reasons
+
+
+def finalize_job(job: Job) -> None:
+    """For when buffers are packed, and no code is generated yet."""
+    job.scope.report.notes += finalize(job.module, flatten_all=job.progress.plan.flatten_all)
 
 
 @contextmanager

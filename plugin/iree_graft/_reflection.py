@@ -1,12 +1,16 @@
 """Completes the declarations that IREE stores: it omits those of torch and ONNX functions, and what they write."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._access import is_read_only
-from iree_graft._declarations import KEY, with_read_only
+from iree_graft._declarations import KEY, with_names, with_read_only
+
+if TYPE_CHECKING:
+    from iree_graft._hooks import Job
 
 
 def _functions(module: ir.Operation) -> dict[str, ir.Operation]:
@@ -54,26 +58,24 @@ def _record(function: ir.Operation, text: str) -> None:
         function.attributes["iree.reflection"] = ir.DictAttr.get(_entries(function) | {KEY: ir.StringAttr.get(text)})
 
 
-def _declare(module: ir.Operation, declarations: dict[str, str], record: bool) -> None:
-    for function, text in _undeclared(module):
+def declare(job: "Job") -> None:
+    """After the input phase: add to the job's declarations, and in a grafted module to the stored ones too."""
+    for function, text in _undeclared(job.module):
         if KEY not in _entries(function):
-            declarations[function.attributes["sym_name"].value] = text
-            if record:
+            job.declarations[function.attributes["sym_name"].value] = text
+            if job.is_grafted:
                 _record(function, text)
 
 
-def _mark_read_only(module: ir.Operation, declarations: dict[str, str], record: bool) -> None:
-    """Note the arguments for which a caller's memory can be lent."""
-    functions = _functions(module)
+def describe_arguments(job: "Job") -> None:
+    """After the stream phase: note the arguments' names, and those for which a caller's memory can be lent."""
+    functions = _functions(job.module)
     for name, function in functions.items():
         stored = _entries(function).get(KEY)
-        text = declarations.get(name) if stored is None else stored.value
+        text = job.declarations.get(name) if stored is None else stored.value
         if text is not None and len(function.regions[0].blocks):
             arguments = function.regions[0].blocks[0].arguments
-            declarations[name] = with_read_only(text, [is_read_only(argument, functions) for argument in arguments])
-            if record:
-                _record(function, declarations[name])
-
-
-# After each of these phases: add to `declarations`, and with `record` to the module too.
-STEPS = {"input": _declare, "stream": _mark_read_only}
+            text = with_read_only(text, [is_read_only(argument, functions) for argument in arguments])
+            job.declarations[name] = with_names(text, job.input_names)
+            if job.is_grafted:
+                _record(function, job.declarations[name])

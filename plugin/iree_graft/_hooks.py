@@ -1,0 +1,95 @@
+"""Everything but rules that we do between IREE's phases, in one table.
+
+IREE stops at a phase only if a hook there is wanted, and a hook's code is imported only then.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from iree.compiler import ir
+
+from iree_graft import _fixes
+from iree_graft._progress import Progress
+from iree_graft._scope import Scope
+from iree_graft._target import has_hal_phases
+
+_INPUT_NAMES = "graft.input_names"
+_FIRST = "first"  # whichever phase the compile starts from
+
+
+class Job:
+    """One module's compile, as hooks see it."""
+
+    def __init__(self, progress: Progress, scope: Scope, declarations: dict[str, str] | None) -> None:
+        self.progress = progress
+        self.scope = scope
+        self.module = scope.module
+        self.is_for_python = declarations is not None
+        self.declarations = {} if declarations is None else declarations
+        self.input_names = [name.value for name in self.module.attributes.get(_INPUT_NAMES, ())]
+        if _INPUT_NAMES in self.module.attributes:
+            del self.module.attributes[_INPUT_NAMES]
+        self.came_with_executables = any("executable" in op.operation.name for op in self.module.regions[0].blocks[0])
+
+    @property
+    def is_grafted(self) -> bool:
+        """If not, the output must stay stock IREE's, unless that is wrong."""
+        return bool(self.scope.executables or self.scope.callbacks)
+
+    @functools.cached_property
+    def has_hal_phases(self) -> bool:
+        return has_hal_phases(self.progress.invocation.session)
+
+
+class Hook(NamedTuple):
+    phase: str  # that it follows
+    is_wanted: Callable[[Job], bool]  # asked before IREE has run that phase
+    run: Callable[[Job], None]
+
+
+def _on_job(name: str) -> Callable[[Any], None]:
+    home, _, function = name.rpartition(".")
+    return lambda argument: getattr(importlib.import_module(f"iree_graft.{home}"), function)(argument)
+
+
+def _on_module(name: str) -> Callable[[Job], None]:
+    return lambda job: _on_job(name)(job.module)
+
+
+def _asks_for(attribute: str) -> Callable[[Job], bool]:
+    return lambda job: attribute in job.module.attributes
+
+
+def _needs_declarations(job: Job) -> bool:
+    return job.is_grafted or job.is_for_python
+
+
+def _needs_offsets(job: Job) -> bool:
+    """Whether there may be kernels that are not IREE's own. Passes and pipelines can make them too."""
+    changed = bool(job.scope.executables) or any(entry.matches for entry in job.scope.report.rules)
+    return (job.came_with_executables or changed or job.progress.plan.flatten_all) and job.has_hal_phases
+
+
+_HOOKS = (
+    Hook(_FIRST, _needs_offsets, _on_module("_offsets.protect")),
+    Hook("input", _needs_declarations, _on_job("_reflection.declare")),
+    Hook("flow", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.copy_slices")),
+    Hook("flow", _asks_for(_fixes.TIES), _on_module("_ties.protect_ties")),
+    Hook("stream", _needs_declarations, _on_job("_reflection.describe_arguments")),
+    Hook("stream", _asks_for(_fixes.HOST), _on_module("_outside.host_kernel.record_each_time")),
+    Hook("executable-sources", _asks_for(_fixes.TARGETS), _on_module("_placement.empty_idle_variants")),
+    Hook("executable-configurations", _needs_offsets, _on_job("_offsets.finalize_job")),
+    Hook("executable-configurations", _asks_for(_fixes.LIBRARIES), _on_module("_outside.system.retarget")),
+    Hook("executable-targets", _asks_for(_fixes.TARGETS), _on_module("_placement.keep_unlinked")),
+    Hook("executable-targets", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.pad_variants")),
+)
+
+
+def run_after(phase: str, job: Job) -> None:
+    for hook in _HOOKS:
+        if phase == (job.progress.plan.first if hook.phase == _FIRST else hook.phase) and hook.is_wanted(job):
+            job.progress.advance(phase)
+            with job.module.context, ir.Location.unknown():
+                hook.run(job)
