@@ -66,7 +66,7 @@ def _choose(signature: str, name: str, choices: tuple[V, ...]) -> V:
     scope = _scope.current("a tunable")
     target = scope.find_target()
     site = (f"{target.kind} {target.arch} {target.vector_bytes * 8}-bit", signature)
-    tuning = _current.get() or Tuning()
+    tuning = current()
     stored = tuning.values.get(site, {})
     value = choices[0]
     if name in stored:
@@ -119,6 +119,10 @@ class Tuning:
 
 
 _current: ContextVar[Tuning | None] = ContextVar("tuning", default=None)
+
+
+def current() -> Tuning:
+    return _current.get() or Tuning()
 
 
 @contextmanager
