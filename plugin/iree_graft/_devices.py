@@ -53,6 +53,7 @@ def _vulkan_devices() -> tuple[DeviceInfo, ...]:
         if "feature_tier[vulkan-1.3]: supported" in text:  # IREE opens no other
             description = _vulkan_target.parse_description(text)
             limits = _vulkan_query.query(device["device_id"] - 1, description["cooperativeMatrix"] == "yes")
-            flag = f"--iree-hal-target-device={_vulkan_target.device_target(description, limits)}"
+            # Without a name, here the default one, IREE takes the text up to the first "=" for it.
+            flag = f"--iree-hal-target-device=__device_0={_vulkan_target.device_target(description, limits)}"
             found.append(DeviceInfo("vulkan", f"vulkan://{device['path']}", device["name"], (flag,)))
     return tuple(found)
