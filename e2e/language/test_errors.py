@@ -216,9 +216,9 @@ def threads_on_a_cpu(x: X, y: Y):
         y[i] = 0
 
 
-@fails("bytes of workgroup memory, and the target has 16384", "vulkan")
+@fails("4000000 bytes of workgroup memory, and the target has", "vulkan")
 def too_much_shared(x: X, y: Y):
-    gl.shared(f32, 5000)  # here
+    gl.shared(f32, 1_000_000)  # here
 
 
 @fails("does not promise", "vulkan")

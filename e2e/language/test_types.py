@@ -23,7 +23,7 @@ def flags(request, target):
     """IREE's default Vulkan target has only 32-bit types; a generic x86 has no f16 or FMA instructions."""
     if request.param == "rich":
         return rich_flags(target)
-    return ["--iree-llvmcpu-target-cpu=generic"] if target == "cpu" else []
+    return ["--iree-llvmcpu-target-cpu=generic" if target == "cpu" else "--iree-vulkan-target=vp_android_baseline_2022"]
 
 
 def run_or_refuse(kernel, dtype, *arrays, target, flags):

@@ -13,7 +13,6 @@ from iree_graft._scope import NoMatch
 if TYPE_CHECKING:
     from iree_graft._types import DType
 
-_MATRICES = re.compile(r"WMMA\w*_F32_16x16x16_F16\b")
 _EXECUTABLE_TARGET = re.compile(r"#hal\.executable\.target<.*?>(?=, #hal\.executable\.target<|\]> : !hal\.device)")
 
 
@@ -137,6 +136,12 @@ def find_devices(session: Session, module: ir.Operation) -> dict[str, list[str]]
     return dict(sorted(devices.items(), key=lambda item: item[0] not in re.findall(r'@"?([^",>]+)', default)))
 
 
+def _matrix_shape(text: str) -> tuple[int, int, int] | None:
+    """A device's own target lists its shapes. Of IREE's intrinsics, only the WMMA ones are Vulkan's too."""
+    listed = re.findall(r"\bmatrix:(\d+)x(\d+)x(\d+):f16:f32\b", text) + re.findall(r"WMMA\w*_F32_(16)x(16)x(16)_F16\b", text)
+    return max(((int(m), int(n), int(k)) for m, n, k in listed if {m, n, k} <= {"8", "16"}), default=None)
+
+
 def _parse(backend: str, text: str) -> Target:
     def entry(name: str, default: str = "") -> str:
         found = re.search(rf'\b{name} = (?:"([^"]*)"|\[?([\w|]+))', text)
@@ -171,8 +176,7 @@ def _parse(backend: str, text: str) -> Target:
             workgroup_memory_bytes=int(entry("max_workgroup_memory_bytes")),
             index_bits=32,
             subgroup_sizes=tuple(map(int, re.findall(r"subgroup_size_choices = \[(.*?)\]", text)[0].split(","))),
-            # Of the shapes that IREE lists, this is the one that Vulkan drivers have in common.
-            matrix_shape=(16, 16, 16) if _MATRICES.search(text) and {"fp16", "b16", "shuffle"} <= features else None,
+            matrix_shape=_matrix_shape(text) if {"fp16", "b16", "shuffle"} <= features else None,
             compute_units=int(entry("wgp_count", "4" if entry("arch") == "llvmpipe" else "128")),
             absent={
                 name: f"the target '{entry('arch')}' has no {name}; choose another with --iree-vulkan-target"
