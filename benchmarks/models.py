@@ -35,7 +35,7 @@ class Model:
         inner = getattr(transformers, config.architectures[0]).from_pretrained(
             self.hub_name, attn_implementation=attention, dtype=torch.float32
         )
-        inner = inner.get_encoder() if self.takes == "audio" else inner
+        inner = inner.get_encoder() if config.is_encoder_decoder else inner
         inner.config.use_cache = False
         is_text = "text" in self.takes
 
@@ -58,6 +58,8 @@ MODELS = {
     "whisper": Model("openai/whisper-tiny", "audio", (1, 80, 3000)),
     "resnet50": Model("microsoft/resnet-50", "image", (1, 3, 224, 224)),
     "smollm2": Model("HuggingFaceTB/SmolLM2-135M-Instruct", "text", (1, 64)),
+    "dinov2": Model("facebook/dinov2-small", "image", (1, 3, 224, 224)),
+    "t5": Model("google-t5/t5-small", "masked text", (2, 93)),
 }
 
 
