@@ -57,11 +57,21 @@ class Choice:
     is_tuned: bool
 
 
+@dataclass(frozen=True)
+class Mend:
+    """Something that stock IREE would have got wrong."""
+
+    kind: str
+    location: str
+    detail: str
+
+
 @dataclass
 class Report:
     rules: list[RuleReport] = field(default_factory=list)
     kernels: list[KernelReport] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    mends: list[Mend] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
 
     def matches(self, name: str) -> int:
@@ -105,6 +115,7 @@ class Report:
         return [
             *(f"kernel {k.name}({k.signature}): {count(k.calls, 'call')}" for k in self.kernels),
             *(f"tunable {c.site}: {c.name}={c.value}{'' if c.is_tuned else ' (default)'}" for c in self.choices),
+            *(f"mended {mend.kind} at {mend.location}: {mend.detail}" for mend in self.mends),
             *(f"note: {note}" for note in self.notes),
         ]
 
