@@ -25,6 +25,7 @@ from iree_graft._tunable import TuningSpec
 from iree_graft.errors import CompileError, UsageError
 
 _LONGEST_DIAGNOSTIC = 2000  # one may quote a whole executable
+_LARGE = 8 << 20  # bytes of a module
 
 
 def compile(
@@ -122,7 +123,9 @@ class _Job:
                     lookup.before_reading(self.model, self.sizes)
                     outcome = self._compile(session, lookup, file.fileno())
                 except Hit as hit:
+                    session.is_large = hit.data.nbytes > _LARGE
                     return hit.outcome, hit.data
+                session.is_large = os.fstat(file.fileno()).st_size > _LARGE
             data = read_aligned(file)
         lookup.keep(outcome, data)
         return outcome, data

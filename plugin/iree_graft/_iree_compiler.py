@@ -126,6 +126,7 @@ def raw_elements(attribute: ir.DenseElementsAttr, size: int) -> Any:
 
 # The bindings never free a session's context, nor a module taken from an invocation.
 _retired: list[tuple[list[Any], list[c_void_p]]] = []
+_MOST_RETIRED = 8
 
 
 def _free_retired() -> None:
@@ -150,6 +151,7 @@ class Session:
         _check_backends(flags)
         _interrupts.tidy()
         _free_retired()
+        self.is_large = False  # set it if the context holds weights that should not outlive the session
         self._worker = _interrupts.Worker()
         self._session = api.Session()
         self._modules: list[c_void_p] = []
@@ -176,8 +178,9 @@ class Session:
         _retired.append((holder, self._modules))
         del holder
         _free_retired()
-        if _retired:
-            gc.collect()  # kernels' closures leave cycles, which would keep a model's weights in memory
+        # Kernels' closures leave cycles, which hold the context. With torch loaded, collecting takes 0.3 s.
+        if len(_retired) > (0 if self.is_large else _MOST_RETIRED):
+            gc.collect()
             _free_retired()
 
     @property
