@@ -1,13 +1,13 @@
 """The `graft` command. Each subcommand imports only what it needs, since the plugin flag pays for every import."""
 
 import gc
+import importlib
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from iree_graft._cli import supervisor
 from iree_graft.errors import GraftError, UsageError
 
 _USAGE = """\
@@ -16,6 +16,10 @@ usage: graft COMMAND ...
   plugin-path   print the library to give to --iree-load-plugin
   compile       iree-compile with the plugin loaded
   run           compile or load a model, and call it
+  explain       say what the rules matched and missed, and where the time goes
+  verify        check rules against their patterns, or a model against stock IREE
+  bench         time a model with and without the rules
+  tune          search the tunable parameters of a model's kernels
   export        write PDL rules as a spec for stock IREE
   devices       list the devices that can run a model
 
@@ -62,18 +66,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
         gc.freeze()
         gc.enable()
         return compile.main(line)
-    if command == "run":
-        from iree_graft._cli import run
-
-        return run.main(rest)
-    if command == "export":
-        from iree_graft._cli import export
-
-        return export.main(rest)
-    if command == "devices":
-        from iree_graft._cli import devices
-
-        return devices.main(rest)
+    if command in ("run", "explain", "verify", "bench", "tune", "export", "devices"):
+        return importlib.import_module(f"iree_graft._cli.{command}").main(rest)
     if command == "plugin-path":
         print("usage: graft plugin-path" if rest else plugin_path())
         return int(bool(set(rest) - {"-h", "--help"}))
@@ -88,7 +82,6 @@ def run_command(program: str, command: Callable[[Sequence[str]], int]) -> NoRetu
     # Python would hold these back until IREE returns.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    supervisor.watch(program)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's threads spin while we start
     try:
         status = command(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Timing models: `graft explain --profile`, `graft bench` and `graft tune`."""

@@ -1,1 +1,0 @@
-"""torch models: exporting them, and the backend of `torch.compile`."""

@@ -1,0 +1,1 @@
+"""`graft verify`: rules against their patterns, and a model against itself without them."""
