@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TOOLS := glslang-tools libopenblas-dev vulkan-validationlayers cmake ninja-build
 
 .PHONY: install demo test lint bench lavapipe tools clean
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml CMakeLists.txt plugin/loader/loader.c
+.venv/installed: pyproject.toml CMakeLists.txt plugin/loader/loader.c cmake/IREEGraftConfig.cmake
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "iree-graft needs Python 3.11 or newer: set PYTHON=")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
@@ -22,10 +23,11 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: install
-	$(BIN)/pip install --quiet huggingface_hub
-	$(BIN)/python benchmarks/minilm.py
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/suite.py --chart docs/performance.svg
 	$(BIN)/python benchmarks/matmul.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/c_grid.py
@@ -38,13 +40,15 @@ lavapipe: install
 	  $$sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 >/dev/null; \
 	} || echo 'Cannot install lavapipe. To test Vulkan too: sudo apt-get install mesa-vulkan-drivers libvulkan1'
 
-# For the tests of shaders and of shared libraries, which otherwise skip.
+# For the tests of shaders, shared libraries and builds, which otherwise skip.
 tools:
-	@{ command -v glslangValidator && cc -print-file-name=libopenblas.so | grep '^/'; } >/dev/null || { \
+	@{ command -v glslangValidator && command -v cmake && command -v ninja && \
+	  cc -print-file-name=libopenblas.so | grep '^/' && \
+	  test -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json; } >/dev/null || { \
 	  sudo=$$(test "$$(id -u)" = 0 || echo 'sudo -n'); \
 	  command -v apt-get >/dev/null && $$sudo apt-get update -qq && \
-	  $$sudo apt-get install -y -qq glslang-tools libopenblas-dev >/dev/null; \
-	} || echo 'Cannot install glslang and OpenBLAS. To test with them: sudo apt-get install glslang-tools libopenblas-dev'
+	  $$sudo apt-get install -y -qq $(TOOLS) >/dev/null; \
+	} || echo 'Cannot install some tools. To test with them: sudo apt-get install $(TOOLS)'
 
 clean:
 	rm -rf .venv build

@@ -107,3 +107,42 @@ def test_the_plugin_takes_the_onnx_file_itself(tmp_path):
         ["graft", "compile", "m.onnx", "-o", "m.vmfb", "--graft-rules=fast", *CPU_FLAGS], cwd=tmp_path, check=True
     )
     assert_close(gr.load(tmp_path / "m.vmfb")(*INPUTS), reference(model, *INPUTS)[0])
+
+
+def test_files_as_people_have_them(tmp_path):
+    """External data, an unnamed graph, a local function, weights among the inputs, and sizes that are -1."""
+    body = [node("MatMul", "a w", "p"), node("Relu", "p", "b")]
+    function = helper.make_function("mine", "Layer", ["a", "w"], ["b"], body, [helper.make_opsetid("", 13)])
+    nodes = [node("Layer", "input:0 w", "h", domain="mine"), node("Add", "h bias", "y")]
+    inputs = {"input:0": ["batch", 40], "w": [40, 32], "bias": [-1, 32]}
+    model = make_model(nodes, inputs, {"y": ["batch", 32]}, {"w": random(40, 32)}, 13)
+    model.ir_version, model.graph.name = 8, ""
+    model.functions.append(function)
+    model.opset_import.append(helper.make_opsetid("mine", 1))
+    x, bias = random(3, 40), random(3, 32)
+    (path := tmp_path / "mes modèles/m.onnx").parent.mkdir()
+    onnx.save(model, path, save_as_external_data=True, location="poids.bin")
+
+    module = gr.compile(path, sizes={"batch": 3, "bias": (3, 32)}, require="linear")
+    assert_close(module(bias=bias, **{"input:0": x}), np.maximum(x @ random(40, 32), 0) + bias)
+    assert "?" not in str(module.main.signature)
+    for sizes, message in [
+        ({"bach": 3}, "no size or input named 'bach'; did you mean 'batch'"),
+        ({"batch": 3, "input:0": (2, 40)}, "batch is 3"),
+        ({"bias": (3, 31)}, "that size is 32"),
+        ({"bias": 3}, r"takes 2 size\(s\)"),
+        ({"batch": -1}, "of 0 or more"),
+    ]:
+        with pytest.raises(gr.UsageError, match=message):
+            gr.compile(path, sizes=sizes)
+    with pytest.raises(gr.UsageError, match="pass the model's path"):
+        gr.compile(onnx.load(path, load_external_data=False))
+
+    # A model must not make the compiler read files outside its folder.
+    (path.parent / "poids.bin").rename(tmp_path / "private.bin")
+    with pytest.raises(gr.UsageError, match=r"poids\.bin"):
+        gr.compile(path)
+    model.graph.initializer[0].external_data[0].value = "../private.bin"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(gr.UsageError, match="outside"):
+        gr.compile(path)

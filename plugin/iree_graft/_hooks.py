@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 
 from iree_graft import _fixes
+from iree_graft._onnx import INPUT_NAMES
 from iree_graft._progress import Progress
 from iree_graft._scope import Scope
 from iree_graft._target import has_hal_phases
 
-_INPUT_NAMES = "graft.input_names"
 _FIRST = "first"  # whichever phase the compile starts from
 
 
@@ -28,9 +28,9 @@ class Job:
         self.module = scope.module
         self.is_for_python = declarations is not None
         self.declarations = {} if declarations is None else declarations
-        self.input_names = [name.value for name in self.module.attributes.get(_INPUT_NAMES, ())]
-        if _INPUT_NAMES in self.module.attributes:
-            del self.module.attributes[_INPUT_NAMES]
+        self.input_names = [name.value for name in self.module.attributes.get(INPUT_NAMES, ())]
+        if INPUT_NAMES in self.module.attributes:
+            del self.module.attributes[INPUT_NAMES]
         self.came_with_executables = any("executable" in op.operation.name for op in self.module.regions[0].blocks[0])
 
     @property

@@ -1,21 +1,27 @@
 """The only module that touches private names of `iree.compiler`."""
 
+import codecs
 import ctypes
 import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from pathlib import Path
 from typing import Any, Self
 
-from iree.compiler import api, ir
-from iree.compiler.api import ctypes_dl
-
+from iree_graft import _interrupts, _reads, _terminal, _versions
 from iree_graft.errors import UsageError
+
+_versions.require("compiler")
+
+from iree.compiler import api, ir  # noqa: E402 (another version may not have these)
+from iree.compiler.api import ctypes_dl  # noqa: E402
 
 _library = ctypes_dl._dylib
 _DiagnosticCallback = CFUNCTYPE(None, c_int, c_void_p, c_size_t, c_void_p)
 _SplitCallback = CFUNCTYPE(None, c_void_p, c_void_p)
+_NameCallback = CFUNCTYPE(None, c_char_p, c_void_p)
 _PIPELINES = {"std": 0, "hal-executable": 1, "precompile": 2, "vm": 3}
 _SEVERITIES = ("note", "warning", "error", "remark")
 
@@ -29,6 +35,21 @@ def _call(name: str, *arguments: Any, returns: Any = None) -> Any:
     return function(*arguments)
 
 
+# One more user of the library, so that Python's exit never shuts it down under an interrupted compile.
+_call("ireeCompilerGlobalInitialize")
+
+
+def revision() -> str:
+    """Of the library that is loaded, whatever has been installed since."""
+    return _call("ireeCompilerGetRevision", returns=c_char_p).decode()
+
+
+def default_flags() -> Sequence[str]:
+    """Every session flag, as `--name=default`."""
+    with api.Session() as session:
+        return session.get_flags()
+
+
 def _pointer(handle: Any, kind: str) -> c_void_p:
     return c_void_p(ctypes_dl.PyCapsule_GetPointer(handle._CAPIPtr, f"iree.compiler.ir.{kind}._CAPIPtr".encode()))
 
@@ -39,7 +60,27 @@ def _argv(arguments: Sequence[str]) -> Any:
 
 def set_process_flags(arguments: Sequence[str]) -> None:
     """Parse `iree-compile`'s flags, once a process. A bad flag ends the process, as it does there."""
+    _check_backends(arguments)
     _call("ireeCompilerSetupGlobalCL", len(arguments) + 1, _argv(["iree-compile", *arguments]), b"", c_bool(False))
+
+
+def _check_backends(arguments: Sequence[str]) -> None:
+    """IREE crashes on a name that it does not know in these flags."""
+    for flag, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        name, equals, value = flag.lstrip("-").partition("=")
+        if name in ("iree-hal-local-target-device-backends", "iree-hal-local-host-device-backends"):
+            value = value if equals else following
+            if value != "llvm-cpu" and value not in (known := _backends()):  # asking takes a session
+                from iree_graft._loading import suggest
+
+                raise UsageError(f"--{name}: there is no backend '{value}'; {suggest(value, known)}")
+
+
+def _backends() -> list[str]:
+    names: list[str] = []
+    callback = _NameCallback(lambda name, _: names.append(name.decode()))
+    _call("ireeCompilerEnumerateRegisteredHALTargetBackends", callback, None)
+    return names
 
 
 def run_stock_compiler(arguments: Sequence[str]) -> int:
@@ -85,6 +126,7 @@ def raw_elements(attribute: ir.DenseElementsAttr, size: int) -> Any:
 
 # The bindings never free a session's context, nor a module taken from an invocation.
 _retired: list[tuple[list[Any], list[c_void_p]]] = []
+_MOST_RETIRED = 8
 
 
 def _free_retired() -> None:
@@ -106,7 +148,11 @@ class Session:
     """One MLIR context with one set of IREE flags."""
 
     def __init__(self, flags: Sequence[str] = ()) -> None:
+        _check_backends(flags)
+        _interrupts.tidy()
         _free_retired()
+        self.is_large = False  # set it if the context holds weights that should not outlive the session
+        self._worker = _interrupts.Worker()
         self._session = api.Session()
         self._modules: list[c_void_p] = []
         try:
@@ -114,18 +160,28 @@ class Session:
         except ValueError as error:
             hint = "Flags that apply to the whole process, such as --mlir-*, need the command line."
             raise UsageError(f"{error}\n{hint}") from None
+        try:
+            self.context  # noqa: B018 (this is when IREE starts its plugins)
+        except RuntimeError:
+            raise UsageError("IREE cannot start its plugins with these flags; see its message above") from None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._worker.when_idle(self._close)
+
+    def _close(self) -> None:
         holder = [self.context]
         self._session.close()
         del self._session
         _retired.append((holder, self._modules))
         del holder
-        gc.collect()  # kernels' closures leave cycles, which would keep a model's weights in memory
         _free_retired()
+        # Kernels' closures leave cycles, which hold the context. With torch loaded, collecting takes 0.3 s.
+        if len(_retired) > (0 if self.is_large else _MOST_RETIRED):
+            gc.collect()
+            _free_retired()
 
     @property
     def context(self) -> ir.Context:
@@ -138,13 +194,16 @@ class Session:
 
     def open(self, path: str) -> api.Source:
         """A file, or standard input for "-"."""
+        _reads.note(path)
+        if path != "-" and Path(path).is_file() and _starts_with(Path(path), codecs.BOM_UTF8):
+            return self.wrap(Path(path).read_bytes(), path)
         source = c_void_p()
         arguments = c_void_p(self._session._session_p), os.fsencode(path), ctypes.byref(source)
         _check(_call("ireeCompilerSourceOpenFile", *arguments, returns=c_void_p))
         return api.Source(self._session, source, None)
 
     def wrap(self, data: bytes, name: str) -> api.Source:
-        return api.Source.wrap_buffer(self._session, data, buffer_name=name)
+        return api.Source.wrap_buffer(self._session, data.removeprefix(codecs.BOM_UTF8), buffer_name=name)
 
     def split(self, source: api.Source) -> list[api.Source]:
         """The pieces between `// -----` lines."""
@@ -152,6 +211,14 @@ class Session:
         callback = _SplitCallback(lambda piece, _: pieces.append(api.Source(self._session, c_void_p(piece), source)))
         _check(_call("ireeCompilerSourceSplit", source._source_p, callback, None, returns=c_void_p))
         return pieces
+
+
+def _starts_with(path: Path, prefix: bytes) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(prefix)) == prefix
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _check(error: int | None) -> None:
@@ -186,6 +253,9 @@ class Invocation:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.session._worker.when_idle(self._close)
+
+    def _close(self) -> None:
         self._invocation.close()
         del self._invocation
 
@@ -202,7 +272,7 @@ class Invocation:
         self._set("SetDumpCompilationPhasesTo", os.fsencode(path))
 
     def parse(self, source: api.Source) -> bool:
-        if not self._invocation.parse_source(source):
+        if not self.session._worker.call(self._invocation.parse_source, source):
             return False
         self.session._modules.append(_pointer(self.module, "Operation"))
         return True
@@ -224,13 +294,17 @@ class Invocation:
         """Run the phases after `first`, up to and including `last`."""
         self._set("SetCompileFromPhase", first.encode())
         self._set("SetCompileToPhase", last.encode())
-        return self._invocation.execute(_PIPELINES[mode])
+        _terminal.announce(f"IREE's phases from {first} to {last}")
+        succeeded = self.session._worker.call(self._invocation.execute, _PIPELINES[mode])
+        _terminal.announce(f"rules and transforms after {last}")
+        return succeeded
 
     def run_pipeline(self, pipeline: str) -> bool:
         return self._invocation.execute_text_pass_pipeline(pipeline)
 
     def write(self, output: api.Output, kind: str, *arguments: int) -> bool:
         """`kind` is IR, IRBytecode (with a version), VMBytecode, VMCSource or HALExecutable."""
+        _terminal.announce("writing the output")
         name = f"ireeCompilerInvocationOutput{kind}"
         error = _call(name, self._pointer, output._output_p, *arguments, returns=c_void_p)
         if error:

@@ -1,8 +1,12 @@
 """Lets a package's `__init__` export names without importing their modules."""
 
 import importlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+# When the package was first imported. Source that has changed since may not be the code that runs.
+IMPORTED_AT = time.time_ns()
 
 
 def export_lazily(namespace: dict[str, Any], homes: Mapping[str, str], packages: Sequence[str] = ()) -> None:

@@ -52,6 +52,20 @@ class Target:
         return max(1, self.vector_bytes * 8 // max(8, dtype.bits))
 
 
+# For code that is the same on every CPU, when the flags name no target.
+ANY_CPU = Target(
+    kind="cpu",
+    arch="",
+    features=frozenset(),
+    vector_bytes=16,
+    vector_registers=16,
+    scratch_bytes=0,
+    max_threads=1,
+    workgroup_memory_bytes=0,
+    index_bits=64,
+)
+
+
 def has_hal_phases(session: Session) -> bool:
     """The inline execution models translate executables in one piece, with nowhere for us to stop."""
     return session.flag("iree-execution-model").startswith("async-")

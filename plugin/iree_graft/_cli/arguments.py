@@ -15,6 +15,9 @@ GRAFT_FLAGS = {
     "graft-phase": ("phase", "Where rules that name no phase run: input (default) or start"),
     "graft-require": ("name", "Fail unless that rule matched. Repeatable"),
     "graft-report": ("file", "Write what matched, as JSON"),
+    "graft-tuning": ("file", "Values for tunable parameters, as `graft tune` writes them"),
+    "graft-size": ("name=n", "Pin a symbolic size of an ONNX model, or an input's shape. Repeatable"),
+    "graft-depfile": ("file", "Write the files that the output depends on, for Make, Ninja or CMake"),
     "graft-flatten": ("all", "Flatten the buffers of IREE's own dispatches too"),
 }
 
@@ -30,19 +33,25 @@ def _unquote(word: str) -> str:
     return re.sub(_QUOTED, inside, word, flags=re.DOTALL)
 
 
-def expand_files(arguments: Sequence[str], open_files: tuple[Path, ...] = ()) -> list[str]:
-    """Replace each `@file` by the words in it. LLVM's quoting differs from a shell's, so shlex will not do."""
+def expand_files(
+    arguments: Sequence[str], read: list[Path] | None = None, open_files: tuple[Path, ...] = ()
+) -> list[str]:
+    """Replace each `@file` by the words in it, and add it to `read`. LLVM's quoting is not a shell's, nor shlex's."""
     expanded = []
     for argument in arguments:
         path = Path(argument[1:])
-        if not argument.startswith("@") or path.is_dir() or not path.exists():
+        if not argument.startswith("@") or os.path.isdir(path) or not os.path.exists(path):  # noqa: PTH110, PTH112 (they never raise)
             expanded.append(argument)
         elif path.resolve() in open_files:
             raise UsageError(f"{argument} includes itself")
         else:
             text = path.read_text("utf-8-sig", errors="surrogateescape")
+            if "\0" in text:
+                raise UsageError(f"{argument} is not text in UTF-8")
+            if read is not None:
+                read.append(path)
             words = [_unquote(found[0]) for found in _WORD.finditer(text)]
-            expanded += expand_files(words, (*open_files, path.resolve()))
+            expanded += expand_files(words, read, (*open_files, path.resolve()))
     return expanded
 
 
@@ -60,6 +69,7 @@ class CommandLine:
 
     taken: dict[str, list[str]] = field(default_factory=dict)
     rest: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # those given as `@file`
 
     def all(self, name: str) -> list[str]:
         return self.taken.get(name, [])
@@ -84,7 +94,7 @@ def parse(arguments: Sequence[str], own: Mapping[str, bool]) -> CommandLine:
     """Take out the `--graft-*` flags, those that load this plugin, and `own` (name: whether it needs a value)."""
     needs_value = dict.fromkeys([*GRAFT_FLAGS, "iree-load-plugin", "iree-plugin"], True) | dict(own)
     line = CommandLine()
-    words = iter(expand_files(arguments))
+    words = iter(expand_files(arguments, line.files))
     for word in words:
         name, value = split_flag(word)
         if word == "--":

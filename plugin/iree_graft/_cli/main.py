@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from iree_graft._cli import supervisor
 from iree_graft.errors import GraftError, UsageError
 
 _USAGE = """\
@@ -82,6 +83,7 @@ def run_command(program: str, command: Callable[[Sequence[str]], int]) -> NoRetu
     # Python would hold these back until IREE returns.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    supervisor.watch(program)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's threads spin while we start
     try:
         status = command(sys.argv[1:])

@@ -9,8 +9,10 @@ import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
+from iree_graft import _reads
 from iree_graft._outside import stack, tools
 from iree_graft._outside.prototype import Prototype
 from iree_graft._target import Target
@@ -65,6 +67,8 @@ def checked_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[Path, ...]:
 
 
 def build(prototype: Prototype, inputs: Inputs, target: Target) -> Object:
+    for file in inputs.files:
+        _reads.note(file)
     with tempfile.TemporaryDirectory() as name:
         return _Build(prototype, inputs, target, Path(name)).run()
 
@@ -133,6 +137,8 @@ class _Build:
                 *self._inputs.flags,
                 "-fno-lto",
                 "-fstack-usage",
+                f"-ffile-prefix-map={source.parent}/=",  # so that __FILE__ is the same in every checkout
+                *("-MD", "-MF", "read.d", "-MT", "object"),
                 "-include",
                 "kernel.h",
                 source,
@@ -147,6 +153,7 @@ class _Build:
                     f"  declared as: {_declaration(clash[1], name)}"
                 ) from None
             raise KernelError(f"cannot compile {source}:\n{failure}") from None
+        _reads.note_depfile((self._folder / "read.d").read_text(errors="surrogateescape"), self._folder)
         return output
 
     def _link(self, *arguments: str | Path) -> None:
@@ -202,6 +209,14 @@ class _Build:
         if not Path(path).is_absolute():
             raise KernelError(f"the C compiler finds no lib{name}.so; install it, or give its path among the files")
         return path
+
+
+def nearest_function(name: str, files: Sequence[Path]) -> str:
+    """A hint, if the files have a name like this one: after `void` in C, or in a binary's string table."""
+    texts = (file.read_bytes() for file in files)
+    names = {found.decode() for text in texts for found in re.findall(rb"(?:\bvoid\s+|\0)(\w+)(?=\s*\(|\0)", text)}
+    close = [] if name in names else get_close_matches(name, names, n=1)
+    return f"; did you mean '{close[0]}'?" if close else ""
 
 
 def _declaration(place: str, name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, cf
 
-from iree_graft import _dispatch, _fixes
+from iree_graft import _dispatch, _fixes, _reads
 from iree_graft._dims import cdiv, evaluate
 from iree_graft._operands import Buffer, Extent
 from iree_graft._outside import tools
@@ -83,8 +83,9 @@ class ShaderKernel(OutsideKernel):
                 return Shader(self._file.read_bytes())
             with tempfile.TemporaryDirectory() as folder:
                 output = Path(folder, "shader.spv")
-                options = ["--quiet", "--target-env", "vulkan1.1", "-S", "comp", *macros]
-                tools.run(["glslangValidator", *options, "-o", output, self._file], _INSTALL)
+                options = ["--quiet", "--target-env", "vulkan1.1", "-S", "comp", "--depfile", "read.d", *macros]
+                tools.run(["glslangValidator", *options, "-o", output, self._file], _INSTALL, Path(folder))
+                _reads.note_depfile(Path(folder, "read.d").read_text(errors="surrogateescape"), Path(folder))
                 return Shader(output.read_bytes())
         except KernelError as error:
             raise self.error(f"cannot use {self._file}: {error}") from None

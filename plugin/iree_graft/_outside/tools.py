@@ -1,9 +1,11 @@
 """Runs outside programs, and keeps what they build."""
 
+import contextlib
 import hashlib
 import os
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,17 +43,26 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
+def _folder() -> Path:
+    """Where built files stay: in the cache, or else among the temporary files. IREE hands a shell the path as it is."""
+    for folder in (_files.cache_folder(), Path(tempfile.gettempdir(), f"iree-graft-{os.getuid()}")):
+        if shlex.quote(str(folder)) == str(folder):
+            with contextlib.suppress(OSError):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+                if folder.lstat().st_uid == os.getuid() and os.access(folder, os.W_OK):
+                    return folder
+    raise UsageError("C kernels need a folder to stay in; set XDG_CACHE_HOME to a writable path of plain characters")
+
+
+def is_kept(path: str) -> bool:
+    """Whether the file is named after its content, as `keep` names them."""
+    return Path(path).is_absolute() and Path(path).is_file() and Path(path).stem == digest(Path(path).read_bytes())
+
+
 def keep(data: bytes, suffix: str) -> Path:
     """A file with that content. IR refers to it by path, so it outlives a compile that stops at some phase."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "iree-graft").absolute()
-    if shlex.quote(str(folder)) != str(folder):  # IREE hands the path to a shell as it is
-        raise UsageError(f"IREE cannot link files in {folder}; set XDG_CACHE_HOME to a path of plain characters")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot create {folder}: {error.strerror}; set XDG_CACHE_HOME") from None
-    path = folder / (digest(data) + suffix)
-    if not path.exists():
+    path = _folder() / (digest(data) + suffix)
+    if not is_kept(str(path)):
         with _files.replacing(path) as file:
             file.write(data)
             os.fchmod(file.fileno(), 0o755 if suffix == ".sh" else 0o644)

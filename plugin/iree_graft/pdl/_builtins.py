@@ -1,31 +1,17 @@
 """The natives that every spec can call: the two of stock IREE, and two for what PDL cannot say."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 
 from iree.compiler import ir
 
 from iree_graft import _scope, _walk
 from iree_graft._rewriter import Rewriter
 from iree_graft._scope import NoMatch
-from iree_graft._target import NoTarget, Target
+from iree_graft._target import ANY_CPU, NoTarget
 from iree_graft._transaction import Misuse
 from iree_graft.errors import KernelError
 from iree_graft.pdl._natives import Native
-
-_ANY_CPU = Target(
-    kind="cpu",
-    arch="",
-    features=frozenset(),
-    vector_bytes=16,
-    vector_registers=16,
-    scratch_bytes=0,
-    max_threads=1,
-    workgroup_memory_bytes=0,
-    index_bits=64,
-)
 
 
 def _check_tensor_element_type(tensor: ir.Type, element: ir.Type) -> bool:
@@ -76,6 +62,7 @@ def _rewrite_as_flow_dispatch(
     rw: Rewriter,
 ) -> None:
     from iree_graft._foreign import call_function  # slow to import, and most patterns do without it
+    from iree_graft._outside.objects import nearest_function
 
     if not (function.isascii() and function.isidentifier()):
         raise Misuse(f"{function!r} is not the name of a C function")
@@ -90,7 +77,7 @@ def _rewrite_as_flow_dispatch(
         with _some_target():
             new = dict(zip(replaced, call_function(function, inputs, shaped, others), strict=True))
     except KernelError as error:
-        raise KernelError(f"{error}{_nearest_function(function)}") from None
+        raise KernelError(f"{error}{nearest_function(function, _scope.current(function).kernels)}") from None
 
     owners = dict.fromkeys(map(_walk.producer, replaced))
     whole = [op for op in owners if op is not None and all(result in new for result in op.results)]
@@ -112,19 +99,11 @@ def _some_target() -> Iterator[None]:
         find_target()
     except NoMatch as reason:
         if isinstance(reason, NoTarget) and not scope.kernels:
-            scope.find_target = lambda: _ANY_CPU
+            scope.find_target = lambda: ANY_CPU
     try:
         yield
     finally:
         scope.find_target = find_target
-
-
-def _nearest_function(name: str) -> str:
-    """A hint, if the kernel files have a name like this one: after `void` in C, or in a binary's string table."""
-    texts = (file.read_bytes() for file in _scope.current(name).kernels)
-    names = {found.decode() for text in texts for found in re.findall(rb"(?:\bvoid\s+|\0)(\w+)(?=\s*\(|\0)", text)}
-    close = [] if name in names else get_close_matches(name, names, n=1)
-    return f"; did you mean '{close[0]}'?" if close else ""
 
 
 def _dynamic_sizes(types: Sequence[ir.Type], given: list[ir.Value], rw: Rewriter) -> list[ir.Value]:

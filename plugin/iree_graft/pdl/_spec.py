@@ -1,5 +1,6 @@
 """Turns PDL patterns into rules."""
 
+import codecs
 import contextlib
 import io
 import os
@@ -12,10 +13,11 @@ from iree.compiler import ir
 from iree.compiler.dialects import pdl
 
 from iree_graft import _scope
+from iree_graft._iree_compiler import Invocation, Session
 from iree_graft._rewriter import Rewriter
 from iree_graft._rules import Rule, Rules
 from iree_graft._scope import NoMatch
-from iree_graft.errors import UsageError
+from iree_graft.errors import RuleError, UsageError
 from iree_graft.pdl._check import check, diagnosed
 from iree_graft.pdl._evaluate import Evaluation
 from iree_graft.pdl._matcher import Matcher, reduce_to_shape
@@ -75,7 +77,7 @@ def load(path: str | os.PathLike[str], natives: Natives = (), *, phase: str | No
     with own_context():
         start = ir.Location.file(str(file), 1, 1)
         with diagnosed(start):
-            module = ir.Module.parseFile(str(file))
+            module = _parse(file)
         patterns = list(module.body)
         if stray := [op for op in patterns if not isinstance(op, pdl.PatternOp)]:
             refuse(stray[0].location, f"a PDL spec holds only patterns, and this is '{stray[0].operation.name}'")
@@ -84,6 +86,18 @@ def load(path: str | os.PathLike[str], natives: Natives = (), *, phase: str | No
         patterns.sort(key=lambda op: -op.benefit.value)
         stem = file.name.removesuffix(".mlir").removesuffix(".pdl")
         return Rules(make_rule(op, text(op, "sym_name") or stem, given, phase) for op in patterns)
+
+
+def _parse(file: Path) -> ir.Module:
+    if not file.read_bytes().startswith(codecs.BOM_UTF8):
+        return ir.Module.parseFile(str(file))
+    # The bindings can neither skip the mark nor give a file's name to text.
+    problems: list[str] = []
+    with Session() as session, Invocation(session, lambda _, text: problems.append(text)) as invocation:
+        if not invocation.parse(session.open(str(file))):
+            raise RuleError(problems[0])
+        content = _bytecode(invocation.module)
+    return ir.Module.parse(content)
 
 
 def make_rule(op: ir.OpView, name: str, given: Mapping[str, Native], phase: str | None) -> Rule:

@@ -1,0 +1,1 @@
+"""torch models: exporting them, and the backend of `torch.compile`."""
