@@ -49,18 +49,29 @@ def _fetch(tiling: MatrixTiling, operand: Operand, first: Any, extent: int, star
 
 
 def product(
-    tiling: MatrixTiling, memory: Any, halves: Any, left: Operand, right: Operand, top: Any, first: Any, depth: Any, write: Any
+    tiling: MatrixTiling,
+    memory: Any,
+    halves: Any,
+    left: Operand,
+    right: Operand,
+    top: Any,
+    first: Any,
+    depth: Any,
+    write: Any,
 ) -> None:
     """As `tiles_vulkan.product`. `halves` holds two stages, and sums leave through `memory`."""
     subgroups, extents = tiling.down * tiling.across, (tiling.height, tiling.width)
     sizes = _size(tiling.height, tiling.depth, left.along_depth), _size(tiling.width, tiling.depth, right.along_depth)
-    subgroup, (m, n, deep) = gl.subgroup_id(), gl.target().matrix_shape or (0, 0, 0)
+    m, n, deep = gl.target().matrix_shape or (0, 0, 0)
+    subgroup = max(gl.shuffle(gl.subgroup_id(), 0), 0)  # the shuffle shows a driver that all lanes have the same
 
     def stage_of(step: Any, side: int) -> Any:
         return halves[step % 2 * sum(sizes) + side * sizes[0] :]
 
     def fetch(start: Any) -> tuple[Any, Any]:
-        return _fetch(tiling, left, top, tiling.height, start, depth), _fetch(tiling, right, first, tiling.width, start, depth)
+        return _fetch(tiling, left, top, tiling.height, start, depth), _fetch(
+            tiling, right, first, tiling.width, start, depth
+        )
 
     def stage(step: Any, fetched: tuple[Any, Any]) -> None:
         for side, vectors in enumerate(fetched):

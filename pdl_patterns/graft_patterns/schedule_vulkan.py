@@ -95,12 +95,17 @@ def _on_registers(threads: int, depth: int) -> Iterator[list[Tiling]]:
 def _on_matrices(target: gr.Target, m: int, n: int, k: int) -> Iterator[list[Tiling]]:
     subgroup = max(*target.subgroup_sizes, 32)
     for rows, columns, step in ((4, 4, 2 * k), (4, 2, 2 * k), (2, 2, 2 * k), (1, 1, 4 * k)):
-        yield [MatrixTiling(2, 2, rows * m, columns * n, depth, subgroup=subgroup, matrix_size=m * n) for depth in (step, step // 2)]
+        yield [
+            MatrixTiling(2, 2, rows * m, columns * n, depth, subgroup=subgroup, matrix_size=m * n)
+            for depth in (step, step // 2)
+        ]
 
 
 def _direct(target: gr.Target, threads: int, sizes: Sizes, depth: int) -> Tiling:
     """Each weight is read once, by one thread. Few columns to a workgroup, so that all cores draw on memory."""
-    batch, columns = (size if isinstance(size, int) else guess for size, guess in ((sizes.batch, 1), (sizes.columns, 4096)))
+    batch, columns = (
+        size if isinstance(size, int) else guess for size, guess in ((sizes.batch, 1), (sizes.columns, 4096))
+    )
     across = 8
     while across > 2 and batch * gl.cdiv(columns, across * QUAD) < target.compute_units:
         across //= 2
@@ -113,7 +118,7 @@ def _direct(target: gr.Target, threads: int, sizes: Sizes, depth: int) -> Tiling
 def launch(
     schedule: Schedule, sizes: Sizes, operands: Callable[[Any], tuple[Operand, Operand]], write: Callable[..., None]
 ) -> None:
-    """A kernel's whole body. `write(batch, row, column, quad, masked)` gets the sums, `masked` if past the last column."""
+    """A kernel's whole body. `write(batch, row, column, quad, masked)` gets sums, `masked` if some may lie outside."""
     tilings = schedule.tilings
     memory = gl.shared(f32, max(QUAD, *(tiling.floats(schedule.along_depth) for tiling in tilings)))
     halves = max(tiling.halves(schedule.along_depth) for tiling in tilings)

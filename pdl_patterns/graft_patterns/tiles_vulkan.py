@@ -161,6 +161,7 @@ def accumulate(
         if any(sizes):
             gl.barrier()
 
+    sums = [list(line) for line in sums]  # a loop cannot carry the caller's lists
     stage(0, [_fetch(side, tiling, 0, depth) for side in sides])
     for step in range(gl.cdiv(depth, tiling.depth)):
         start, here = step * tiling.depth, stages(step)

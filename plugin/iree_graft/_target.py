@@ -152,7 +152,9 @@ def find_devices(session: Session, module: ir.Operation) -> dict[str, list[str]]
 
 def _matrix_shape(text: str) -> tuple[int, int, int] | None:
     """A device's own target lists its shapes. Of IREE's intrinsics, only the WMMA ones are Vulkan's too."""
-    listed = re.findall(r"\bmatrix:(\d+)x(\d+)x(\d+):f16:f32\b", text) + re.findall(r"WMMA\w*_F32_(16)x(16)x(16)_F16\b", text)
+    listed = re.findall(r"\bmatrix:(\d+)x(\d+)x(\d+):f16:f32\b", text) + re.findall(
+        r"WMMA\w*_F32_(16)x(16)x(16)_F16\b", text
+    )
     return max(((int(m), int(n), int(k)) for m, n, k in listed if {m, n, k} <= {"8", "16"}), default=None)
 
 

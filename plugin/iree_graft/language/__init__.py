@@ -29,7 +29,7 @@ _HOMES = {
     "subgroup_sum subgroup_max subgroup_min shuffle",
     "language._loops": "grid parallel unroll",
     "language._math": "exp exp2 expm1 log log2 log1p sqrt rsqrt sin cos atan tanh erf floor ceil rint "
-    "where isnan isinf isfinite minimum maximum fma",
+    "native_exp where isnan isinf isfinite minimum maximum fma",
     "language._matrices": "matrix_zeros matrix_load matrix_fma matrix_store",
     "language._narrow": "bitcast",
     "language._values": "cast",

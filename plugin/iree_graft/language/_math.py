@@ -45,6 +45,13 @@ ceil = _float_function("ceil", math.ceil)
 rint = _float_function("roundeven", round)
 
 
+def native_exp(x: Any) -> Any:
+    """`exp` by the GPU's own instruction, whose error may grow to 3 + 2|x| units in the last place. `exp` on a CPU."""
+    if _is_static(x) or not in_lanes():
+        return exp(x)
+    return emit("spirv.GL.Exp", single_precision("native_exp", unify(x, at_least=f32)))
+
+
 def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` where the condition holds, else `b`, lane by lane. Both are computed."""
     return (a if condition else b) if _is_static(condition) else select(condition, a, b)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
+from iree_graft import _walk
 from iree_graft._target import Target
 from iree_graft._types import DTYPES, DType, bf16, boolean, f16, f32, i8, i16, i32, index, u32
 from iree_graft.language import _context
@@ -62,9 +63,28 @@ def to_storage(value: Value, stored: DType) -> Sequence[ir.Value]:
     if stored.bits >= 32:
         return value.parts
     if stored.is_float:
-        return _raw("arith.truncf", value.parts, stored, value.width)
+        type_ = stored_types(stored, value.width)[0]
+        return [_truncated(part, type_) for part in value.parts]
     bits = _encode(_as(value, f32), value.dtype) if value.dtype.is_float else value
     return _raw("arith.trunci", bits.parts, stored, value.width)
+
+
+def _truncated(part: ir.Value, type_: ir.Type) -> ir.Value:
+    """A copy, masked or not, needs no conversion. IREE would keep both, and so wait for a load that is ahead."""
+    op = _walk.producer(part)
+    if _is_extended(part, type_):
+        return part.owner.operands[0]
+    if op is not None and op.name == "arith.select" and _is_extended(op.operands[1], type_):
+        condition, first, second = op.operands
+        return create(
+            "arith.select", type_, [condition, first.owner.operands[0], create("arith.truncf", type_, [second])]
+        )
+    return create("arith.truncf", type_, [part])
+
+
+def _is_extended(part: ir.Value, type_: ir.Type) -> bool:
+    op = _walk.producer(part)
+    return op is not None and op.name == "arith.extf" and op.operands[0].type == type_
 
 
 def narrow(value: Value, dtype: DType) -> Value:
