@@ -1,38 +1,24 @@
 """Weights as panels: `width` columns side by side, row after row, so that a kernel reads them in order."""
 
-import math
 from typing import Any, TypeVar
-
-import numpy as np
-from iree.compiler import ir
-from numpy.typing import NDArray
 
 import iree_graft as gr
 import iree_graft.language as gl
-from iree_graft import Out, Tensor
+from iree_graft import Out, Tensor, ops
 
 T = TypeVar("T", bound=Any)
 R, C, B, K, P, W = gr.dims("*R C B K P W")
 
 
-def pack(weight: ir.Value, transposed: bool, width: int) -> ir.Value:
-    """B matrices of shape (K, N), or their transposes, as (B, cdiv(N, width), K, width), padded with zeros."""
-
-    def on_host(array: NDArray[Any]) -> NDArray[Any]:
-        matrices: Any = array.reshape(-1, *array.shape[-2:])
-        matrices = matrices.swapaxes(1, 2) if transposed else matrices
-        count, depth, total = matrices.shape
-        panels = np.zeros((count, gl.cdiv(total, width), depth, width), array.dtype)
-        for panel, first in enumerate(range(0, total, width)):
-            panels[:, panel, :, : total - first] = matrices[:, :, first : first + width]
-        return panels
-
-    def on_device(tensor: ir.Value) -> ir.Value:
-        shape = gr.shape_of(tensor)
-        depth, columns = shape[-2:][:: -1 if transposed else 1]
-        return pack_panels(tensor, transposed, B=math.prod(shape[:-2]), P=gl.cdiv(columns, width), K=depth, W=width)
-
-    return gr.precompute(weight, ("panels", transposed, width), on_host, on_device)
+def pack(w: ops.Array, width: int) -> ops.Array:
+    """B matrices of shape (K, N) as (B, cdiv(N, width), K, width), padded with zeros."""
+    count, depth, columns = w.shape
+    panels = gl.cdiv(columns, width)
+    if w.is_constant:
+        padded = ops.pad(w, [0, 0, (0, panels * width - columns)])
+        return padded.reshape(count, depth, panels, width).transpose(0, 2, 1, 3)
+    transposed = w.mT.is_contiguous and not w.is_contiguous
+    return pack_panels(w.mT if transposed else w, transposed, B=count, P=panels, K=depth, W=width)
 
 
 @gr.kernel

@@ -3,7 +3,9 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 from iree.compiler import ir, passmanager, rewrite
 
@@ -37,7 +39,8 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
     """
     scope.module.context.load_all_available_dialects()  # or patterns on unloaded dialects never match
     rules: list[_Applied] = []
-    with scope.module.context, ir.Location.unknown(), _scope.entered(scope):
+    with scope.module.context, ir.Location.unknown(), _scope.entered(scope), ExitStack() as stack:
+        stack.callback(scope.match_cache.clear)
         for step in steps:
             entry = RuleReport(step.name, scope.phase, step.defined_at)
             scope.report.rules.append(entry)
@@ -45,19 +48,24 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
             _print(scope.module, "Before", step, printing.before)
             if isinstance(step, Rule):
                 _check_names(step, step.roots)
-                if not step.roots:  # a PDL pattern may be for any op
-                    step = replace(step, roots=tuple({op.name: None for op in _walk.nested(scope.module)[1:]}))
+                if not step.roots:
+                    if "ops" not in scope.match_cache:
+                        scope.match_cache["ops"] = _walk.nested(scope.module)[1:]
+                    step = replace(step, roots=step.roots_among(scope.match_cache["ops"]))
                 rules.append(_Applied(step, entry))
-                _as_pass(scope, step, _Rewriting(scope, rules).run)
+                if step.roots:
+                    _as_pass(scope, step, _Rewriting(scope, rules).run)
             elif isinstance(step, Pass):
                 _check_names(step, step.anchors)
                 _as_pass(scope, step, functools.partial(_run_pass, scope, step, entry))
             elif isinstance(step, Pipeline):
                 _run_pipeline(scope, step)
                 entry.matches = 1
+            if entry.matches:
+                scope.match_cache.clear()
             _print(scope.module, "After", step, printing.after)
     for applied in rules:
-        applied.entry.misses = [Miss(_locations.describe(at), why) for at, why in applied.misses.values()]
+        applied.entry.misses = [Miss(_locations.describe(at), *rest) for at, *rest in applied.misses.values()]
 
 
 def _print(module: ir.Operation, when: str, step: Step, wanted: bool) -> None:
@@ -156,7 +164,7 @@ class _Applied:
     def __init__(self, rule: Rule, entry: RuleReport) -> None:
         self.rule = rule
         self.entry = entry
-        self.misses: dict[tuple[int, str], tuple[ir.Location, str]] = {}  # the last reason for each op
+        self.misses: dict[tuple[int, str], tuple[Any, ...]] = {}  # the last for each op
 
 
 class _Rewriting:
@@ -226,7 +234,7 @@ class _Rewriting:
 
     def _attempt(self, applied: _Applied, root: ir.Operation) -> Transaction | None:
         scope = self._scope
-        if scope.executables and self._is_in_kernel(root):
+        if not applied.rule.may_match(root, scope.match_cache) or (scope.executables and self._is_in_kernel(root)):
             return None
         key = (hash(root), root.name)
         applied.misses.pop(key, None)
@@ -237,7 +245,7 @@ class _Rewriting:
                 _require_none(applied.rule.function(root.opview, Rewriter(scope, transaction)))
             matched = transaction.matched
         except NoMatch as reason:
-            applied.misses[key] = (root.location, str(reason))
+            applied.misses[key] = (reason.location or root.location, str(reason), reason.pattern_line, reason.progress)
         finally:
             scope.transaction = None
             if not matched:
@@ -252,6 +260,9 @@ class _Rewriting:
         if self._count > self._limit:  # first asked for now, before a loop has made the module grow
             transaction.abandon()
             raise Misuse(f"it still matches after {self._limit} rewrites; it matches its own output or undoes a rule")
+        for op in transaction.covered:  # it is not a miss if a larger match took it in
+            applied.misses.pop((hash(op), op.name), None)
+        self._scope.match_cache.clear()
         transaction.commit(driver, lambda op: op.name in self._roots)
         _retire(transaction)
         applied.entry.matches += 1

@@ -8,26 +8,37 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from iree.compiler import ir
-from iree.compiler.dialects import scf, util
 
+from iree_graft import _tunable
+from iree_graft._build.builder import Builder
+from iree_graft._build.inputs import wrap
+from iree_graft._build.views import View
 from iree_graft._dims import Dim, Size, dims_in, evaluate
-from iree_graft._operands import Buffer, Extent, scalar_value, shape_of
+from iree_graft._operands import Buffer, Extent, require_equal, scalar_value, shape_of
 from iree_graft._signature import Signature, TensorSpec
-from iree_graft._types import DType, dtype_of, i32, index
+from iree_graft._types import DType, dtype_of, index
 from iree_graft.errors import SignatureError
 from iree_graft.language._values import Value, cast
-
-_INVALID_ARGUMENT = 3  # IREE's status code
+from iree_graft.ops._array import Array
+from iree_graft.ops._extent import Sym, extent
 
 
 class Binding:
-    """What one call makes of each dim, type variable and parameter. New ops go to the insertion point."""
+    """What one call makes of each dim, type variable and parameter. New ops go to the insertion point.
 
-    def __init__(self, name: str, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    With `views`, a `Strided` parameter becomes a View; else it is passed as a `Tensor` is.
+    """
+
+    def __init__(
+        self, name: str, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any], views: bool = False
+    ) -> None:
+        self.builder = Builder()
+        self._name = name
+        self._views = views
         self._title = f"{name}({signature})"
         self.sizes: dict[Dim, Extent] = {}
         self.types: dict[TypeVar, DType] = {}
-        self.arguments: dict[str, Any] = {}  # a Buffer, a run-time scalar's Value, or a compile-time value
+        self.arguments: dict[str, Any] = {}  # a Buffer or View, a run-time scalar's Value, or a compile-time value
         self._leading: dict[Dim, tuple[Extent, ...]] = {}
 
         kwargs = dict(kwargs)
@@ -45,30 +56,32 @@ class Binding:
             raise self._error(str(error)) from None
         bound.apply_defaults()
         given = {name: _as_value(value) for name, value in bound.arguments.items()}
-
-        shapes = {
-            name: self._read(name, spec, given[name]) for name, spec in signature.tensors.items() if name in given
-        }
+        absent = {name for name, spec in signature.tensors.items() if spec.optional and given[name] is None}
+        present = {name: spec for name, spec in signature.tensors.items() if name in given and name not in absent}
+        shapes = {name: self._read(name, spec, given[name]) for name, spec in present.items()}
         # Static sizes first, so that they win over run-time ones; formulas last, when their dims are known.
         facts = [
             (name, *fact) for name in shapes for fact in zip(signature.tensors[name].shape, shapes[name], strict=True)
         ]
-        for name, size, extent in sorted(facts, key=lambda fact: (not isinstance(fact[1], Dim), _is_dynamic(fact[2]))):
+        for name, size, own in sorted(facts, key=lambda fact: (not isinstance(fact[1], Dim), _is_dynamic(fact[2]))):
             if isinstance(size, Dim) and size not in self.sizes:
-                self.sizes[size] = extent
+                self.sizes[size] = own
             else:
-                self._require_equal(self._evaluate(size), extent, f"a size of '{name}' is not {size}")
+                self._require_equal(self._evaluate(size), own, f"a size of '{name}' is not {size}")
         for name, annotation in signature.annotations.items():
             if isinstance(annotation, DType | TypeVar):
                 given[name] = self._scalar(name, annotation, given[name])
         for name, annotation in signature.annotations.items():
-            is_tensor = isinstance(annotation, TensorSpec)
+            is_tensor = isinstance(annotation, TensorSpec) and name not in absent
             self.arguments[name] = self._buffer(annotation, given.get(name)) if is_tensor else given[name]
+        _tunable.resolve(self._name, self.arguments, self.sizes, self.types)
 
     def _error(self, cause: str) -> SignatureError:
         return SignatureError(f"{cause}; the kernel is {self._title}")
 
     def _size_argument(self, dim: Dim, size: Any) -> Extent:
+        if isinstance(size, Sym | Size):
+            return self.builder.size(extent(size))
         if isinstance(size := _as_value(size), ir.Value) and isinstance(size.type, ir.IndexType):
             return Value.size(size)
         if (isinstance(size, int) and size >= 0) or (isinstance(size, Value) and size.dtype is index):
@@ -93,36 +106,39 @@ class Binding:
     def _read(self, name: str, spec: TensorSpec, tensor: Any) -> tuple[Extent, ...]:
         """The tensor's sizes, one for each entry of the spec's shape."""
         actual = getattr(tensor, "type", type(tensor).__name__)
+        if isinstance(tensor, Array) and tensor.dtype is not None:
+            actual = self.builder.type(tensor.shape, tensor.dtype)
         if not isinstance(actual, ir.RankedTensorType) or actual.encoding is not None:
             raise self._error(f"'{name}' is {actual}, not a plain ranked tensor")
         self._element(name, spec.element, actual)
-        shape, star = shape_of(tensor), _star(spec)
+        shape, star = self.builder.shape(tensor.shape) if isinstance(tensor, Array) else shape_of(tensor), _star(spec)
         extra = len(shape) - len(spec.shape)
         if extra < -1 or (extra and star is None):
             raise self._error(f"'{name}' is {actual}, which has the wrong rank")
         if star is None:
             return shape
         self._leading.setdefault(star, shape[: extra + 1])
-        return math.prod(shape[: extra + 1]), *shape[extra + 1 :]
+        return math.prod(shape[: extra + 1]) if extra else shape[0], *shape[extra + 1 :]
 
     def _evaluate(self, size: Size | int) -> Extent:
         if missing := next((dim for dim in dims_in(size) if dim not in self.sizes), None):
             raise self._error(f"no argument gives {missing}; pass it, as {missing.name}=...")
-        if isinstance(extent := evaluate(size, self.sizes), int) and extent < 0:
-            raise self._error(f"the size {size} comes to {extent}")
-        return extent
+        if isinstance(value := evaluate(size, self.sizes), int) and value < 0:
+            raise self._error(f"the size {size} comes to {value}")
+        return value
 
     def _require_equal(self, wanted: Extent, actual: Extent, problem: str) -> None:
-        if _is_dynamic(wanted) or _is_dynamic(actual):  # IREE drops the check where it can prove it
-            equal: Any = wanted == actual
-            # Not cf.assert, which O2 strips: the kernel would then run out of bounds.
-            with ir.InsertionPoint(scf.IfOp((~equal).scalar).then_block):
-                util.StatusCheckOkOp(cast(_INVALID_ARGUMENT, i32).scalar, message=f"{self._title}: {problem}")
-                scf.YieldOp([])
+        if _is_dynamic(wanted) or _is_dynamic(actual):
+            require_equal(wanted, actual, f"{self._title}: {problem}")
         elif wanted != actual:
             raise self._error(f"{problem}: it is {actual}, not {wanted}")
 
     def _scalar(self, name: str, wanted: DType | TypeVar, scalar: Any) -> Value:
+        if isinstance(scalar, Sym | Size):
+            scalar = self.builder.size(extent(scalar))
+        if isinstance(scalar, Array) and math.prod(scalar.shape) == 1:
+            known, own = scalar.value, scalar.dtype
+            scalar = scalar_value(self.builder.scalar(scalar), own) if known is None else known.item()
         if isinstance(scalar, ir.Value) and not isinstance(scalar.type, ir.ShapedType):
             return scalar_value(scalar, self._element(name, wanted, scalar.type))
         dtype = self._dtype(wanted)
@@ -135,7 +151,13 @@ class Binding:
             raise self._error(f"no argument gives the type {element.__name__}; pass it, as {element.__name__}=...")
         return self.types[element] if isinstance(element, TypeVar) else element
 
-    def _buffer(self, spec: TensorSpec, tensor: ir.Value | None) -> Buffer:
+    def _buffer(self, spec: TensorSpec, tensor: Any) -> Buffer | View:
+        if spec.kind == "Strided" and self._views:
+            array = tensor if isinstance(tensor, Array) else wrap(tensor)
+            first = array.ndim - len(spec.shape) + 1
+            array = array.reshape(math.prod(array.shape[:first]), *array.shape[first:]) if _star(spec) else array
+            return View(self.builder, array, self._dtype(spec.element))
+        tensor = self.builder.value(tensor) if isinstance(tensor, Array) else tensor
         shape = tuple(self._evaluate(size) for size in spec.shape)
         star = _star(spec)
         result_shape = shape if star not in self._leading else (*self._leading[star], *shape[1:])
@@ -147,12 +169,14 @@ def _star(spec: TensorSpec) -> Dim | None:
     return first if isinstance(first, Dim) and first.starred else None
 
 
-def _is_dynamic(extent: Extent) -> bool:
-    return isinstance(extent, Value)
+def _is_dynamic(size: Extent) -> bool:
+    return isinstance(size, Value)
 
 
 def _as_value(argument: Any) -> Any:
     """An op with one result stands for it, as with the bindings' builders; a NumPy scalar for a number."""
+    if isinstance(argument, Array):
+        return argument
     if isinstance(argument, ir.OpView | ir.Operation) and len(argument.results) == 1:
         return argument.result
     return argument.item() if getattr(argument, "shape", None) == () and hasattr(argument, "item") else argument
@@ -165,16 +189,16 @@ def constant_key(name: str, value: Any) -> Hashable:
         return id(type(value)), tuple(constant_key(name, item) for item in items)
     if is_dataclass(value) and not callable(value):
         return id(type(value)), constant_key(name, [getattr(value, entry.name) for entry in fields(value)])
+    if isinstance(value, ir.Value | Value | Array | Sym):
+        raise SignatureError(
+            f"'{name}' is a compile-time parameter; to pass a run-time value, annotate it as f32, i32, …"
+        )
     if (
         inspect.getattr_static(value, "__hash__") is vars(object)["__hash__"]
         and not callable(value)
         and not isinstance(value, ModuleType)
     ):
         return value, constant_key(name, getattr(value, "__dict__", ()))  # it may change between two calls
-    if isinstance(value, ir.Value | Value):
-        raise SignatureError(
-            f"'{name}' is a compile-time parameter; to pass a run-time value, annotate it as f32, i32, …"
-        )
     try:
         hash(value)
     except TypeError:

@@ -1,7 +1,7 @@
-"""Constant tensors: reading them, making them, and computing from them ahead of time."""
+"""Constant tensors: reading them and making them."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,17 +30,19 @@ def _fixed_global(scope: Scope, op: ir.Operation | None) -> ir.Operation | None:
     return source if fixed else None
 
 
-def _attribute(value: ir.Value) -> ir.Attribute | None:
+def attribute_of(value: ir.Value) -> ir.Attribute | None:
     op = _walk.producer(value)
     if op is not None and op.name in _CONSTANTS:
         return op.attributes["value"]
+    if op is None or op.name != "util.global.load":
+        return None
     source = _fixed_global(_scope.current("reading a constant"), op)
     return None if source is None else source.attributes["initial_value"]
 
 
 def constant_value(value: ir.Value) -> NDArray[Any] | None:
     """The value as a read-only array, or None unless it is known at compile time."""
-    attribute, dtype = _attribute(value), dtype_of(value.type)
+    attribute, dtype = attribute_of(value), dtype_of(value.type)
     if dtype is None:
         return None
     if isinstance(attribute, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr):
@@ -57,6 +59,16 @@ def constant_value(value: ir.Value) -> NDArray[Any] | None:
         return None
 
 
+def uniform_value(value: ir.Value) -> Any:
+    """The number that a constant scalar is, or that all of a constant tensor's elements are; else None."""
+    if (attribute := attribute_of(value)) is None:
+        return None
+    count = math.prod(getattr(value.type, "shape", ()))
+    is_splat = count == 1 or (count and isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat)
+    known = constant_value(value) if is_splat else None
+    return None if known is None else known.flat[0].item()
+
+
 def _resource(attribute: ir.DenseResourceElementsAttr, dtype: np.dtype[Any]) -> NDArray[Any] | None:
     """The bindings cannot read a resource, but they can print one."""
     holder = ir.Operation.create("arith.constant", [attribute.type], attributes={"value": attribute}, ip=False)
@@ -68,10 +80,10 @@ def _resource(attribute: ir.DenseResourceElementsAttr, dtype: np.dtype[Any]) -> 
 
 def constant(array: Any) -> ir.Value:
     """A constant tensor with a copy of the array, at the insertion point."""
-    return _materialize(_to_attribute(np.array(array, order="C")))
+    return materialize(to_attribute(np.array(array, order="C")))
 
 
-def _to_attribute(array: NDArray[Any]) -> ir.Attribute:
+def to_attribute(array: NDArray[Any]) -> ir.Attribute:
     dtype = dtype_for(array.dtype)
     if dtype.kind == "bool":
         return ir.DenseElementsAttr.get(array, signless=True)
@@ -81,52 +93,31 @@ def _to_attribute(array: NDArray[Any]) -> ir.Attribute:
     return ir.DenseResourceElementsAttr.get_from_buffer(bits, "graft", type_, alignment=dtype.bytes)
 
 
-def _materialize(attribute: ir.Attribute) -> ir.Value:
+def materialize(attribute: ir.Attribute) -> ir.Value:
     return ir.Operation.create("arith.constant", [attribute.type], attributes={"value": attribute}).result
 
 
 def is_constant(value: ir.Value) -> bool:
     """Whether the value is the same in every call: a constant, or a parameter that is loaded with the module."""
-    return _attribute(value) is not None
+    return attribute_of(value) is not None
 
 
-def precompute(
-    value: ir.Value,
-    key: Hashable,
-    on_host: Callable[[NDArray[Any]], NDArray[Any]],
-    on_device: Callable[[ir.Value], ir.Value],
-) -> ir.Value:
-    """A function of a tensor, computed as early as the tensor is known, and once for each `key`.
+class Initialized:
+    """A global that an initializer computes from copies of constant values."""
 
-    That is at compile time by `on_host`; or by the ops that `on_device` builds, when the module
-    loads (for external parameters) or else in each call.
-    """
-    scope = _scope.current("precompute")
-    attribute = _attribute(value)
-    if attribute is None:
-        return on_device(value)
-    memo = ("precomputed", attribute, key)
-    if memo not in scope.step_cache:
-        if (array := constant_value(value)) is not None:
-            scope.step_cache[memo] = _to_attribute(np.require(on_host(array), requirements="C"))
-        else:
-            scope.step_cache[memo] = _Initialized(scope, value, on_device)
-    made = scope.step_cache[memo]
-    return made.load() if isinstance(made, _Initialized) else _materialize(made)
-
-
-class _Initialized:
-    """A global that an initializer computes."""
-
-    def __init__(self, scope: Scope, value: ir.Value, compute: Callable[[ir.Value], ir.Value]) -> None:
+    def __init__(
+        self, scope: Scope, values: Sequence[ir.Value], compute: Callable[[dict[ir.Value, ir.Value]], ir.Value]
+    ) -> None:
         from iree.compiler.dialects import util
 
         self._scope = scope
         self._symbol = scope.fresh_symbol("graft_precomputed")
-        self._after = _fixed_global(scope, value.owner.operation)
+        self._after = None
+        for source in filter(None, (_fixed_global(scope, value.owner.operation) for value in values)):
+            self._after = source if self._after is None or self._after.is_before_in_block(source) else self._after
         initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])), ip=False)
         with scope.deferring() as self._actions, ir.InsertionPoint(initializer.body.blocks.append()):
-            result = compute(value.owner.operation.clone().result)
+            result = compute({value: value.owner.operation.clone().result for value in values})
             util.GlobalStoreOp(result, self._symbol)
             util.ReturnOp([])
         self._type = result.type
@@ -140,7 +131,7 @@ class _Initialized:
         return util.GlobalLoadOp(self._type, self._symbol, is_immutable=True).result
 
     def _insert(self) -> None:
-        # Straight after its source, so before any initializer that could need it.
+        # Straight after its sources, so before any initializer that could need it.
         body = self._scope.module.regions[0].blocks[0]
         while self._ops:
             point = ir.InsertionPoint.after(self._after) if self._after else ir.InsertionPoint.at_block_begin(body)

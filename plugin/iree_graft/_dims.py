@@ -5,7 +5,21 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "&": operator.and_,
+    "|": operator.or_,
+}
 
 
 def _binary(symbol: str, reflected: bool = False) -> Callable[["Size", Any], Any]:
@@ -17,8 +31,42 @@ def _binary(symbol: str, reflected: bool = False) -> Callable[["Size", Any], Any
     return method
 
 
+def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        fits = Condition if isinstance(self, Condition) else Size | int
+        return Condition(symbol, self, other) if isinstance(other, fits) else NotImplemented
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """A comparison of sizes, for `where=`."""
+
+    symbol: str
+    left: Any
+    right: Any
+
+    __and__, __or__ = _comparison("&"), _comparison("|")
+
+    def __repr__(self) -> str:
+        sides = (f"({side})" if isinstance(side, Condition) else repr(side) for side in (self.left, self.right))
+        return f" {self.symbol} ".join(sides)
+
+    def __bool__(self) -> bool:
+        if self.symbol == "==" and repr(self.left) == repr(self.right):  # as a dict compares its keys
+            return True
+        raise TypeError(f"Python cannot decide {self}; join conditions by & and |, not by `and` and `or`")
+
+
 class Size:
     """A `Dim`, or arithmetic on some."""
+
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     __add__, __radd__ = _binary("+"), _binary("+", True)
     __sub__, __rsub__ = _binary("-"), _binary("-", True)
@@ -27,7 +75,7 @@ class Size:
     __mod__, __rmod__ = _binary("%"), _binary("%", True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dim(Size):
     """A size that the arguments decide. A starred one stands for any number of leading axes, as their product."""
 
@@ -38,7 +86,7 @@ class Dim(Size):
         return "*" * self.starred + self.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Formula(Size):
     symbol: str
     left: Size | int
@@ -54,10 +102,10 @@ def dims(names: str) -> Any:
     return made[0] if len(made) == 1 else made
 
 
-def dims_in(size: Size | int) -> Iterator[Dim]:
+def dims_in(size: Size | Condition | int) -> Iterator[Dim]:
     if isinstance(size, Dim):
         yield size
-    elif isinstance(size, Formula):
+    elif isinstance(size, Formula | Condition):
         yield from dims_in(size.left)
         yield from dims_in(size.right)
 
@@ -65,7 +113,7 @@ def dims_in(size: Size | int) -> Iterator[Dim]:
 def evaluate(size: Size | int, known: Mapping[Dim, Any]) -> Any:
     """The size as an int, or as a run-time value if one of its dims is."""
     if isinstance(size, Formula):
-        return _OPERATORS[size.symbol](evaluate(size.left, known), evaluate(size.right, known))
+        return OPERATORS[size.symbol](evaluate(size.left, known), evaluate(size.right, known))
     return known[size] if isinstance(size, Dim) else size
 
 

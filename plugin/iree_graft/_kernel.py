@@ -29,36 +29,53 @@ class Kernel:
         return _scope.for_dispatch(f"calling the kernel '{self.name}' (try {self.name}.run for arrays)")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Given an `ops.Array`, it returns those."""
+        from iree_graft.ops._array import Array, array
+
+        results = self.build(*args, **kwargs)
+        if not any(isinstance(argument, Array) for argument in (*args, *kwargs.values())):
+            return results
+        return tuple(map(array, results)) if isinstance(results, tuple) else array(results)
+
+    def build(self, *args: Any, **kwargs: Any) -> Any:
+        """The call, at the insertion point. Returns IR values."""
         scope = self._scope_of_call()
         target = scope.find_target()
         # Imported on the first match: a compile that rewrites nothing must not wait for the language.
         from iree_graft._binding import Binding, constant_key
+        from iree_graft._build.views import View
         from iree_graft._dispatch import Argument, Launch, dispatch
-        from iree_graft._epilogue import Epilogue
+        from iree_graft._epilogue import Epilogue, PassedEpilogue
         from iree_graft.language._compiler import compile_body
         from iree_graft.language._values import Value
 
-        call = Binding(self.name, self.signature, args, kwargs)
+        call = Binding(self.name, self.signature, args, kwargs, views=True)
         dynamic = [dim for dim, size in call.sizes.items() if isinstance(size, Value)]
         static = {dim: size for dim, size in call.sizes.items() if isinstance(size, int)}
         operands: list[Argument] = [size for size in call.sizes.values() if isinstance(size, Value)]
         constants: dict[str, Hashable] = {}
+        composites: dict[str, View | PassedEpilogue] = {}  # each is passed as several operands
         for name, argument in call.arguments.items():
-            if isinstance(argument, Epilogue):
-                operands += argument.operands()
-                constants[name] = argument.key
-            elif not self.is_constant(name):
-                operands.append(argument)
-            else:
+            if isinstance(argument, View | Epilogue):
+                composites[name] = argument if isinstance(argument, View) else PassedEpilogue(call.builder, argument)
+                operands += composites[name].operands()
+                constants[name] = composites[name].key
+            elif argument is None or self.is_constant(name):
                 constants[name] = constant_key(name, argument)
+            else:
+                operands.append(argument)
+        if scope.transaction and scope.transaction.covered:  # a pattern cannot tell its kernel's needs beforehand
+            for operand in operands:
+                if not target.has(operand.dtype):
+                    raise _scope.NoMatch(target.absent[operand.dtype.name])
 
         def arguments(bound: Iterator[Any]) -> dict[str, Any]:
             return {
-                name: next(bound)
-                if name not in constants
-                else value.bind(bound)
-                if isinstance(value, Epilogue)
+                name: composites[name].bind(bound)
+                if name in composites
                 else value
+                if name in constants
+                else next(bound)
                 for name, value in call.arguments.items()
             }
 

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow, tensor
+from iree.compiler.dialects import flow, scf, tensor, util
 
 from iree_graft._dims import cdiv
 from iree_graft._target import Target
-from iree_graft._types import DType, index
+from iree_graft._types import DType, i32, index
 from iree_graft.language._math import maximum
 from iree_graft.language._narrow import from_storage
 from iree_graft.language._values import Value, cast
 
 Extent: TypeAlias = int | Value
+
+_INVALID_ARGUMENT = 3  # IREE's status code
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +33,20 @@ class Buffer:
 
 def shape_of(value: ir.Value) -> tuple[Extent, ...]:
     """A tensor's sizes: ints where static, else run-time values."""
-    return tuple(
-        size if size >= 0 else Value.size(tensor.dim(value, cast(axis, index).scalar))
-        for axis, size in enumerate(value.type.shape)
-    )
+    return tuple(size if size >= 0 else size_of(value, axis) for axis, size in enumerate(value.type.shape))
+
+
+def size_of(value: ir.Value, axis: int) -> Value:
+    return Value.size(tensor.dim(value, cast(axis, index).scalar))
+
+
+def require_equal(a: Extent, b: Extent, message: str) -> None:
+    """Fail the call unless two sizes agree. IREE drops the check where it can prove it."""
+    if a is not b:
+        # Not cf.assert, which O2 strips: a kernel would then run out of bounds.
+        with ir.InsertionPoint(scf.IfOp((a != b).scalar).then_block):  # type: ignore[union-attr]
+            util.StatusCheckOkOp(cast(_INVALID_ARGUMENT, i32).scalar, message=message)
+            scf.YieldOp([])
 
 
 def scalar_value(scalar: ir.Value, dtype: DType) -> Value:
@@ -95,9 +107,11 @@ class Operand:
         return self._reshape(flat.result, count, self._shape)
 
     def _reshape(self, value: ir.Value, old: Sequence[Extent], new: Sequence[Extent]) -> ir.Value:
-        return flow.TensorReshapeOp(
-            _tensor_type(new, self.buffer.dtype), value, dynamic_sizes(old), dynamic_sizes(new)
-        ).result
+        return reshape(value, old, new, self.buffer.dtype)
+
+
+def reshape(value: ir.Value, old: Sequence[Extent], new: Sequence[Extent], dtype: DType) -> ir.Value:
+    return flow.TensorReshapeOp(_tensor_type(new, dtype), value, dynamic_sizes(old), dynamic_sizes(new)).result
 
 
 def _is_empty(shape: Sequence[Extent]) -> bool:

@@ -57,16 +57,16 @@ class ByTarget(Kernel):
         super().__init__(next(iter(kernels.values())).function)
         self._kernels = kernels
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def build(self, *args: Any, **kwargs: Any) -> Any:
         scope = self._scope_of_call()
         try:
             target = scope.find_target()
         except SeveralTargets as several:
             if len({target.kind for target in several.targets}) < len(several.targets):
                 raise
-            results = self._choose_at_run_time(scope, several.targets, lambda kernel: kernel(*args, **kwargs))
+            results = self._choose_at_run_time(scope, several.targets, lambda kernel: kernel.build(*args, **kwargs))
             return results[0] if len(results) == 1 else tuple(results)
-        return self._kernel(target)(*args, **kwargs)
+        return self._kernel(target).build(*args, **kwargs)
 
     def _kernel(self, target: Target) -> Kernel:
         if target.kind not in self._kernels:

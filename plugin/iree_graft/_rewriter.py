@@ -22,7 +22,7 @@ class Rewriter:
         self._own = transaction
 
     @property
-    def _transaction(self) -> Transaction:
+    def transaction(self) -> Transaction:
         if self._scope.transaction is not self._own:
             raise Misuse("this rewriter belongs to a call of the rule that has already returned")
         return self._own
@@ -46,7 +46,7 @@ class Rewriter:
         op = _walk.producer(value)
         if op is None or (kinds and op.name not in op_names(kinds)):
             return None
-        self._transaction.handles.append(op)
+        self.transaction.handles.append(op)
         return op.opview
 
     def producer(self, value: ir.Value, *kinds: OpKind) -> Any:
@@ -60,8 +60,8 @@ class Rewriter:
 
     def users(self, value: ir.Value) -> list[Any]:
         """The ops that use `value`, each once, without those that this rule has built."""
-        found = [op for op in _walk.users(value) if not self._transaction.is_new(op)]
-        self._transaction.handles += found
+        found = [op for op in _walk.users(value) if not self.transaction.is_new(op)]
+        self.transaction.handles += found
         return [op.opview for op in found]
 
     def replace(self, op: ir.OpView, *replacement: Any) -> None:
@@ -70,11 +70,11 @@ class Rewriter:
         values = [value for item in replacement for value in _values(item)]
         if len(values) != len(op.results):
             raise Misuse(f"'{op.name}' has {len(op.results)} result(s), and the replacement has {len(values)}")
-        self._transaction.remove(op, [_fit(v, result.type) for v, result in zip(values, op.results, strict=True)])
+        self.transaction.remove(op, [_fit(v, result.type) for v, result in zip(values, op.results, strict=True)])
 
     def erase(self, op: ir.OpView) -> None:
         """Erase an op that nothing uses once the rule's changes are made. Dead pure ops go by themselves."""
-        self._transaction.remove(_operation(op), None)
+        self.transaction.remove(_operation(op), None)
 
     def update(
         self,
@@ -89,11 +89,11 @@ class Rewriter:
             values = _values(value)
             if len(values) != 1 or index not in range(len(op.operands)):
                 raise Misuse(f"operands= maps positions below {len(op.operands)} to one value each")
-            self._transaction.updates.append((op, op.operands, index, _fit(values[0], op.operands[index].type)))
+            self.transaction.updates.append((op, op.operands, index, _fit(values[0], op.operands[index].type)))
         for name, attribute in (attributes or {}).items():
             if not isinstance(name, str) or not isinstance(attribute, ir.Attribute | None):
                 raise Misuse(f"attributes= maps names to ir.Attribute or None, not {name!r} to {attribute!r}")
-            self._transaction.updates.append((op, op.attributes, name, attribute))
+            self.transaction.updates.append((op, op.attributes, name, attribute))
 
 
 def _operation(op: object) -> ir.Operation:
@@ -109,6 +109,11 @@ def _values(item: object) -> list[ir.Value]:
         return list(item.results)
     if isinstance(item, Sequence | ir.OpResultList) and not isinstance(item, str | bytes):
         return [value for member in item for value in _values(member)]
+    from iree_graft._build.builder import Builder
+    from iree_graft.ops import Array
+
+    if isinstance(item, Array):
+        return [Builder().value(item)]
     raise Misuse(f"expected a value or an op, not {item!r}")
 
 

@@ -36,6 +36,14 @@ class Rule(Step):
     roots: tuple[str, ...]
     function: Callable[..., object]
 
+    def roots_among(self, ops: Sequence[ir.Operation]) -> tuple[str, ...]:
+        """The names to try it on, in a module of these ops, if it has no `roots`."""
+        return tuple(dict.fromkeys(op.name for op in ops))
+
+    def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
+        """A quick test, before the function is called. `cache` lasts until the IR changes."""
+        return True
+
 
 class Rules(list[Rule]):
     """The patterns of one PDL spec. At the top level of a rule file they count as its rules."""

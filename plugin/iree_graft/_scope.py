@@ -19,7 +19,18 @@ if TYPE_CHECKING:
 
 
 class NoMatch(Exception):
-    """Ends the running rule without a change. The message is the reason."""
+    """Ends the running rule without a change. The message is the reason.
+
+    A pattern adds the op that differed, its own line, and how much of it had matched.
+    """
+
+    def __init__(
+        self, reason: str, location: ir.Location | None = None, pattern_line: str | None = None, progress: int = 0
+    ) -> None:
+        super().__init__(reason)
+        self.location = location
+        self.pattern_line = pattern_line
+        self.progress = progress
 
 
 @dataclass
@@ -37,6 +48,7 @@ class Scope:
     executables: set[str] = field(default_factory=set)  # the symbols of grafted kernels
     cache: dict[Hashable, Any] = field(default_factory=dict)
     step_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what another step could invalidate
+    match_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what any change could
     kernels: tuple[Path, ...] = ()  # the files of --graft-kernels
     callbacks: list[Any] = field(default_factory=list)  # one for each host kernel that the module imports
     _deferred: list[Callable[[], None]] | None = None

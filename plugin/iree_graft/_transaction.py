@@ -73,6 +73,7 @@ class Transaction:
         self.removed: dict[ir.Operation, list[ir.Value] | None] = {}  # op: its replacement, or None to erase it
         self.updates: list[tuple[ir.Operation, Any, Any, Any]] = []  # op, its operands or attributes, key, value
         self.actions: list[Callable[[], None]] = []
+        self.covered: list[ir.Operation] = []  # the ops that a pattern matched
         self.handles: list[ir.Operation] = [root]
         # New ops wait in a detached block until the rule has matched.
         self._stage = ir.Operation.create("builtin.module", regions=1, ip=False, loc=root.location)
@@ -114,7 +115,7 @@ class Transaction:
         """Make the changes, or raise Misuse and make none. `announce` picks the new ops to be matched next."""
         new = [op.operation for op in self.block]
         is_local = self._is_local(new)
-        with self._tentatively(new, self.root if is_local else self._anchor(new)):
+        with self._tentatively(new, self.root if is_local else self._anchor(new) or self.root):
             self._check(new, (lambda value, op: True) if is_local else _walk.is_visible)
         for action in self.actions:
             action()
@@ -167,7 +168,11 @@ class Transaction:
             ready.update(op.results)
         return ready.issuperset(self.removed.get(self.root) or ())
 
-    def _anchor(self, new: list[ir.Operation]) -> ir.Operation:
+    def has_place(self) -> bool:
+        """Whether the new ops can go after all that they need and before all that needs them."""
+        return self._anchor([op.operation for op in self.block]) is not None
+
+    def _anchor(self, new: list[ir.Operation]) -> ir.Operation | None:
         """New ops go before the root; or, if they need values that come later, before the op that they replace."""
         own = {op for top in new for op in _walk.nested(top)}
         needs = [v for op in own for v in op.operands if (_walk.producer(v) or v.owner.owner.operation) not in own]
@@ -176,7 +181,7 @@ class Transaction:
         for candidate in candidates:
             if all(_walk.is_visible(value, candidate) for value in needs) and self._reaches_users(candidate, own):
                 return candidate
-        return self.root
+        return None
 
     def _reaches_users(self, anchor: ir.Operation, own: set[ir.Operation]) -> bool:
         for op, values in self.removed.items():

@@ -48,3 +48,8 @@ def is_visible(value: ir.Value, op: ir.Operation) -> bool:
         if ancestor.parent.has_trait(ir.IsIsolatedFromAboveTrait):
             break
     return False
+
+
+def readers(value: ir.Value) -> list[ir.Operation]:
+    """The users that need more of a tensor than its sizes."""
+    return [op for op in users(value) if op.name != "tensor.dim"]

@@ -56,7 +56,7 @@ class OutsideKernel(Kernel):
         super().__init__(function)
         self.where = f"{_locations.definition(function)}: kernel '{self.name}'"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def build(self, *args: Any, **kwargs: Any) -> Any:
         scope = self._scope_of_call()
         binding = Binding(self.name, self.signature, args, kwargs)
         operands = {name: binding.arguments[name] for name in binding.arguments if not self.is_constant(name)}

@@ -1,0 +1,1 @@
+"""Turns `ops` expressions into IR: `builder` is the way in."""

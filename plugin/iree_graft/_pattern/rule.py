@@ -1,0 +1,96 @@
+"""`pattern.replace_with(...)` as an ordinary rule. Only a compile with an op to look at loads the matcher."""
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from iree.compiler import ir
+
+from iree_graft._dims import OPERATORS, Condition
+from iree_graft._pattern.declaration import Pattern, Variant
+from iree_graft._pattern.replacements import Replacement
+from iree_graft._rules import Rule
+from iree_graft.ops._bound import binding
+from iree_graft.ops._extent import extent
+
+_FAMILIES = ("linalg.", "iree_linalg_ext.", "tensor.pad", "arith.", "math.")
+
+
+@dataclass(frozen=True, eq=False)
+class PatternRule(Rule):
+    pattern: Pattern
+    replacements: Mapping[str | None, Replacement]  # by kind of target; None is for any
+    where: Any
+
+    def roots_among(self, ops: Sequence[ir.Operation]) -> tuple[str, ...]:
+        if not any(op.name.startswith(_FAMILIES) for op in ops):
+            return ()
+        from iree_graft._pattern import heads
+
+        names = dict.fromkeys(op.name for op in ops if heads.can_be_root(op))
+        return tuple(names | {"linalg.generic": None, "linalg.transpose": None}) if names else ()
+
+    def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
+        from iree_graft._pattern.rewriting import head_of
+
+        return head_of(op, cache) in self._heads
+
+    @functools.cached_property
+    def _heads(self) -> set[str]:
+        from iree_graft._pattern.finding import lowered
+
+        return {head for variant in self.pattern.variants for head in lowered(variant).heads}
+
+    def objection(self, known: Mapping[str, Any]) -> str | None:
+        """Why `where=` refuses a match with these dims and arguments, if it does."""
+        if isinstance(self.where, Condition):
+            with binding(known):
+                holds = _holds(self.where)
+            return None if holds else f"{self.where} {'does not hold' if holds is False else 'need not hold'}"
+        if not callable(self.where):
+            return None if self.where else "where= is false"
+        names = inspect.signature(self.where).parameters
+        if unknown := [name for name in names if name not in known]:
+            raise self.pattern.error(f"where= takes '{unknown[0]}'; a match gives {', '.join(known)}")
+        return None if self.where(**{name: known[name] for name in names}) else "where= is false"
+
+    def accepts(self, variant: Variant, sizes: Mapping[Any, int]) -> bool:
+        """False if `where=` is a condition on dims that these sizes fail."""
+        known = {getattr(dim, "name", dim): size for dim, size in sizes.items()}
+        with binding(known):
+            return not isinstance(self.where, Condition) or _holds(self.where) is not False
+
+
+def _holds(condition: Condition) -> bool | None:
+    """None if it depends on run-time sizes."""
+    if condition.symbol in ("&", "|"):
+        sides, decisive = [_holds(condition.left), _holds(condition.right)], condition.symbol == "|"
+        return decisive if decisive in sides else None if None in sides else not decisive
+    difference = extent(condition.left) - extent(condition.right)
+    return OPERATORS[condition.symbol](difference, 0) if isinstance(difference, int) else None
+
+
+def make_rule(
+    pattern: Pattern,
+    replacement: Any = None,
+    *,
+    cpu: Any = None,
+    vulkan: Any = None,
+    where: Any = True,
+    name: str | None = None,
+    phase: str = "input",
+) -> PatternRule:
+    things = {None: replacement, "cpu": cpu, "vulkan": vulkan}
+    replacements = {kind: Replacement(pattern, thing) for kind, thing in things.items() if thing is not None}
+    if not isinstance(where, Condition | bool) and not callable(where):
+        raise pattern.error(f"where= is a condition on dims, such as K % 4 == 0, or a function; not {where!r}")
+
+    def apply(op: ir.OpView, rw: Any) -> None:
+        from iree_graft._pattern.rewriting import rewrite
+
+        rewrite(rule, op.operation, rw)
+
+    rule = PatternRule(name or pattern.name, phase, pattern.defined_at, (), apply, pattern, replacements, where)
+    return rule
