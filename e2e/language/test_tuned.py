@@ -151,3 +151,16 @@ def test_strided_views(target):
     assert_close(views.run(x, 21, target=target), x[5:68].reshape(3, 21)[:, :19] + x[21:27:2, None])
     expected = [[x[5 + stride * lane] for lane in range(1, 6)] + [-1] * 3 for stride in (1, 0, 21)]
     assert_close(vectors.run(x, 21, target=target), expected)
+
+
+def test_a_loop_may_assign_what_a_variable_holds(target):
+    @gr.kernel
+    def flags(x: Tensor[f32, 3, 8], y: Out[i32, 2]):
+        state, seen, counts = (), False, [0, 0]
+        for row in x:
+            state, seen = (), False
+            counts = [counts[0] + gl.reduce_max(gl.load(row, 8) > 0), counts[1] + gl.reduce_min(gl.load(row, 8) > 0)]
+        y[0], y[1] = counts[0] + len(state), counts[1] + seen
+
+    x = np.array([[1] * 8, [0] * 7 + [1], [0] * 8], np.float32)
+    assert flags.run(x, target=target).tolist() == [2, 1]

@@ -175,9 +175,9 @@ class _Loop:
             erase_now(op)
             del context.allocations[allocated:]
         if block is not None:
-            _yield(
-                block, lambda: [p for slot, layout in self._layouts.items() for p in flatten(layout, assigned[slot])]
-            )
+            # A slot that got the very object it held is not among the assigned.
+            final = [(layout, assigned.get(slot, slot.get())) for slot, layout in self._layouts.items()]
+            _yield(block, lambda: [part for layout, value in final for part in flatten(layout, value)])
         for slot in assigned:
             if isinstance(slot.get(), Unset) and slot.get() is MISSING:
                 slot.set(Unset("it is set only inside a run-time loop, which may not run at all"))

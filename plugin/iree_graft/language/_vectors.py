@@ -159,6 +159,9 @@ def _reduce(combine: Callable[[Any, Any], Any], value: Any) -> Any:
     _context.forbid_spread()
     if not isinstance(value, Value) or value.width is None:
         raise Mistake(f"expected a vector, not {value!r}")
+    if value.dtype is boolean and not in_lanes():  # one test instruction
+        kind = ir.Attribute.parse(f"#vector.kind<{'or' if combine is maximum else 'and'}>")
+        return Value([create("vector.reduction", boolean.mlir, value.parts, {"kind": kind})], boolean)
     left_over = []
     while value.width > 1:
         half = value.width // 2
