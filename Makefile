@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := glslang-tools libopenblas-dev vulkan-validationlayers cmake ninja-build
 
-.PHONY: install demo test lint bench lavapipe tools clean
+.PHONY: install demo test lint bench fuzz installs load lavapipe tools clean
 
 install: .venv/installed
 
@@ -16,6 +16,7 @@ demo: install
 	$(BIN)/python benchmarks/demo.py
 
 test: install lavapipe tools
+	$(BIN)/python -m compileall -q plugin transforms pdl_patterns
 	$(BIN)/lit -sv lit_tests
 	$(BIN)/pytest -q -n auto --dist worksteal
 
@@ -24,6 +25,16 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+fuzz: install
+	FUZZ_SCALE=30 $(BIN)/pytest -q e2e/test_fuzz.py
+
+# Name each interpreter to try, as in `make installs PYTHONS='python3.11 python3.12 python3.13'`.
+installs: install
+	$(BIN)/python benchmarks/installs.py $(PYTHONS)
+
+load: install
+	$(BIN)/python benchmarks/load.py
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'

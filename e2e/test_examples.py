@@ -1,4 +1,7 @@
-"""Runs the examples, which check themselves; the demo; and the code in the README and the docs."""
+"""Runs the examples, which check themselves; the demo; and the code in the README and the docs.
+
+A page's `python` blocks make one program. A block after `<!-- file: NAME -->` is a file that it can use.
+"""
 
 import re
 import subprocess
@@ -9,26 +12,43 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = [*sorted(ROOT.glob("examples/*.py")), ROOT / "benchmarks/demo.py"]
-NEEDS = {"shader.py": "glslang", "openblas.py": "openblas"}
-# The Python blocks of each of these pages make one program.
-PAGES = [ROOT / name for name in ("README.md", "docs/rules.md", "docs/kernels.md")]
+NEEDS = {"shader.py": "glslang", "openblas.py": "openblas", "outside-kernels.md": "glslang"}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+_BLOCK = re.compile(r"^(?:<!-- file: ([\w.-]+) -->\s*)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-def run(script, folder):
-    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=300)
+def files_of(page):
+    files = {}
+    for name, language, text in _BLOCK.findall(page.read_text()):
+        if name:
+            files[name] = text
+        elif language == "python":
+            files["page.py"] = f"{files.get('page.py', '')}\n{text}"
+    return files
+
+
+@pytest.mark.parametrize("path", SCRIPTS + [p for p in PAGES if "page.py" in files_of(p)], ids=lambda path: path.name)
+def test_it_runs(path, tmp_path, request):
+    if path.name in NEEDS:
+        request.getfixturevalue(NEEDS[path.name])
+    if path.suffix == ".md":
+        for name, text in files_of(path).items():
+            (tmp_path / name).write_text(text)
+        path = "page.py"
+    done = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
-def test_script(script, tmp_path, request):
-    if script.name in NEEDS:
-        request.getfixturevalue(NEEDS[script.name])
-    run(script, tmp_path)
+def test_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", _BLOCK.sub("", page.read_text()), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_code_in_the_docs(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    run("page.py", tmp_path)
+    broken = []
+    for page in PAGES:
+        prose = re.sub(r"`[^`\n]*`", "", _BLOCK.sub("", page.read_text()))
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []

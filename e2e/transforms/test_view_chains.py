@@ -12,14 +12,20 @@ KINDS = [Writer.subview, Writer.expand, Writer.collapse] * 3 + [
     Writer.rebuild,
 ]
 CHAINS = 150
+BATCH = {"cpu": 150, "vulkan": 15}  # the time that lavapipe takes to load a shader grows as the square of its length
 SOURCE = np.arange(400, dtype=np.int32)
 
 
 def wrong_chains(seed, target, op="codegen"):
+    batches = [range(first, first + BATCH[target]) for first in range(0, CHAINS, BATCH[target])]
+    return {chain for batch in batches for chain in wrong_in(batch, seed * CHAINS + batch[0], target, op)}
+
+
+def wrong_in(batch, seed, target, op):
     """Each chain reports its offset from the binding, its sizes, its strides, and the element at its offset."""
     writer = Writer(seed)
     words, expected = [], []  # expected: (chain, number, whether the number is data)
-    for chain in range(CHAINS):
+    for chain in batch:
         shape = [writer.random.choice([1, 2, 3, 4, 6]) for _ in range(writer.random.randint(0, 3))]
         start = writer.random.randrange(100)
         root = writer.binding("%source", shape, start, plain=writer.random.random() < 0.5)

@@ -152,7 +152,7 @@ class _Job:
         return outcome
 
     def _read(self, invocation: Invocation) -> bool:
-        session, model = invocation.session, self.model
+        session, model, self.model = invocation.session, self.model, None  # it may be our copy of the weights
         if isinstance(model, bytes):
             return invocation.parse(session.wrap(model, "model.mlir"))
         if is_onnx(model):

@@ -15,6 +15,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache", "iree-graft").absolute()
 
 
+def real(path: str | os.PathLike[str]) -> Path:
+    """As `Path.resolve`, which before Python 3.13 raises a RuntimeError for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def _is_special(path: Path) -> bool:
     """Renaming would put a file in the place of a device, a pipe or an open descriptor."""
     return (path.exists() and not path.is_file()) or str(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
@@ -23,7 +28,7 @@ def _is_special(path: Path) -> bool:
 def check_writable(name: str) -> None:
     """Fail now, and not after a long compile."""
     path = Path(name)
-    if path.is_dir() or not (name == "-" or _is_special(path) or os.access(path.resolve().parent, os.W_OK)):
+    if path.is_dir() or not (name == "-" or _is_special(path) or os.access(real(path).parent, os.W_OK)):
         raise UsageError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'no such writable folder'}")
 
 
@@ -35,7 +40,7 @@ def replacing(name: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         return
     path = Path(name)
     in_place = _is_special(path)
-    final = path if in_place else path.resolve()
+    final = path if in_place else real(path)
     draft = path if in_place else final.with_name(f".graft-{os.urandom(6).hex()}.tmp")
     try:
         file = draft.open("wb")

@@ -3,7 +3,9 @@
 import codecs
 import ctypes
 import gc
+import mmap
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p
@@ -23,6 +25,8 @@ _DiagnosticCallback = CFUNCTYPE(None, c_int, c_void_p, c_size_t, c_void_p)
 _SplitCallback = CFUNCTYPE(None, c_void_p, c_void_p)
 _NameCallback = CFUNCTYPE(None, c_char_p, c_void_p)
 _PIPELINES = {"std": 0, "hal-executable": 1, "precompile": 2, "vm": 3}
+_LINKER, _LINKER_VARIABLE = "iree-llvmcpu-embedded-linker-path", "IREE_LLVM_EMBEDDED_LINKER_PATH"
+_BYTECODE = b"ML\xefR"
 _SEVERITIES = ("note", "warning", "error", "remark")
 
 OperationBase = ir.Operation.__base__  # holds the methods that Operation and OpView share
@@ -160,10 +164,18 @@ class Session:
         except ValueError as error:
             hint = "Flags that apply to the whole process, such as --mlir-*, need the command line."
             raise UsageError(f"{error}\n{hint}") from None
+        self._find_linker()
         try:
             self.context  # noqa: B018 (this is when IREE starts its plugins)
         except RuntimeError:
             raise UsageError("IREE cannot start its plugins with these flags; see its message above") from None
+
+    def _find_linker(self) -> None:
+        """IREE hands a shell the path of its own linker as it is, and so fails in a folder with a space."""
+        if shlex.quote(ir.__file__) != ir.__file__ and not self.flag(_LINKER) and _LINKER_VARIABLE not in os.environ:
+            from iree_graft._outside import tools
+
+            self._session.set_flags(f"--{_LINKER}={tools.script(tools.linker()[:1])}")
 
     def __enter__(self) -> Self:
         return self
@@ -187,23 +199,46 @@ class Session:
     def context(self) -> ir.Context:
         return self._session.context
 
+    def flags(self) -> list[str]:
+        """All session flags, as `--name=value`."""
+        return self._session.get_flags()
+
     def flag(self, name: str) -> str:
         """The value of a session flag."""
         prefix = f"--{name}="
-        return next(flag for flag in self._session.get_flags() if flag.startswith(prefix)).removeprefix(prefix)
+        return next(flag for flag in self.flags() if flag.startswith(prefix)).removeprefix(prefix)
 
     def open(self, path: str) -> api.Source:
         """A file, or standard input for "-"."""
         _reads.note(path)
-        if path != "-" and Path(path).is_file() and _starts_with(Path(path), codecs.BOM_UTF8):
-            return self.wrap(Path(path).read_bytes(), path)
+        if path != "-" and _reads.stamp(Path(path)):
+            try:
+                with Path(path).open("rb") as file:
+                    if (start := file.read(4)).startswith(codecs.BOM_UTF8):
+                        return self.wrap(start + file.read(), path)
+                    if start == _BYTECODE:
+                        return self._wrap(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), path)
+            except OSError as error:
+                raise UsageError(f"cannot read {path}: {error.strerror}") from None
         source = c_void_p()
         arguments = c_void_p(self._session._session_p), os.fsencode(path), ctypes.byref(source)
         _check(_call("ireeCompilerSourceOpenFile", *arguments, returns=c_void_p))
         return api.Source(self._session, source, None)
 
     def wrap(self, data: bytes, name: str) -> api.Source:
-        return api.Source.wrap_buffer(self._session, data.removeprefix(codecs.BOM_UTF8), buffer_name=name)
+        data = data.removeprefix(codecs.BOM_UTF8)
+        pages = mmap.mmap(
+            -1, len(data) + 1, mmap.MAP_PRIVATE
+        )  # bytecode's weights may need more alignment than bytes have
+        pages.write(data)
+        return self._wrap(pages, name, len(data))
+
+    def _wrap(self, pages: mmap.mmap, name: str, size: int | None = None) -> api.Source:
+        source, address = c_void_p(), c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+        content = address, c_size_t(len(pages) if size is None else size), c_bool(False)
+        arguments = c_void_p(self._session._session_p), os.fsencode(name), *content, ctypes.byref(source)
+        _check(_call("ireeCompilerSourceWrapBuffer", *arguments, returns=c_void_p))
+        return api.Source(self._session, source, pages)
 
     def split(self, source: api.Source) -> list[api.Source]:
         """The pieces between `// -----` lines."""
@@ -211,14 +246,6 @@ class Session:
         callback = _SplitCallback(lambda piece, _: pieces.append(api.Source(self._session, c_void_p(piece), source)))
         _check(_call("ireeCompilerSourceSplit", source._source_p, callback, None, returns=c_void_p))
         return pieces
-
-
-def _starts_with(path: Path, prefix: bytes) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(prefix)) == prefix
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _check(error: int | None) -> None:
@@ -274,6 +301,8 @@ class Invocation:
     def parse(self, source: api.Source) -> bool:
         if not self.session._worker.call(self._invocation.parse_source, source):
             return False
+        if isinstance(pages := source._backing_ref, mmap.mmap) and pages[:4] == _BYTECODE:
+            pages.madvise(mmap.MADV_DONTNEED)  # the parser has copied the weights; only text is quoted in diagnostics
         self.session._modules.append(_pointer(self.module, "Operation"))
         return True
 

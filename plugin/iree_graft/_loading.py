@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 from iree_graft import _locations
+from iree_graft._files import real
 from iree_graft._rules import Rules, Step
 from iree_graft.errors import GraftError, RuleError, UsageError
 
@@ -72,7 +73,7 @@ def _resolve(spec: str, files: dict[Path, ModuleType]) -> object:
 def _load_spec(file: str, name: str | None, files: dict[Path, ModuleType]) -> list[Step]:
     from iree_graft.pdl import load  # only compiles that use PDL pay for it
 
-    loaded = vars(files.setdefault(Path(file).resolve(), ModuleType(file)))
+    loaded = vars(files.setdefault(real(file), ModuleType(file)))
     rules = loaded["rules"] = loaded.get("rules") or load(file)
     if name is not None and name not in (names := [rule.name for rule in rules]):
         raise UsageError(f"{file} has no pattern '{name}'; {suggest(name, names)}")

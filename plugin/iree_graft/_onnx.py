@@ -65,6 +65,7 @@ def import_onnx(model: Any, context: ir.Context, sizes: Sizes | None = None) -> 
     except Exception as error:  # protobuf, onnx and the importer each have kinds of their own
         raise UsageError(f"cannot import {os.fspath(model) if is_file else 'the ONNX model'}: {error}") from error
     name_inputs(module.operation, graph.input_map)
+    graph.initializer_map.clear()  # the importer's objects form a cycle, which would hold a copy of the weights
     return module
 
 

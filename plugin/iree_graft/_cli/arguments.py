@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from iree_graft._files import real
 from iree_graft.errors import UsageError
 
 # Name: the help's placeholder and text.
@@ -117,5 +118,5 @@ def parse(arguments: Sequence[str], own: Mapping[str, bool]) -> CommandLine:
 
 def _pass_on_plugins(paths: Sequence[str]) -> None:
     """In this process, IREE takes other people's plugins from the environment only, as it starts."""
-    if others := [path for path in paths if "iree_graft_loader" not in Path(path).resolve().name]:
+    if others := [path for path in paths if "iree_graft_loader" not in real(path).name]:
         os.environ["IREE_LOAD_PLUGINS"] = ",".join(filter(None, [os.environ.get("IREE_LOAD_PLUGINS"), *others]))

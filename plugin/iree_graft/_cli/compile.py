@@ -114,7 +114,7 @@ def _check_outputs(line: CommandLine, model: str) -> None:
     for flag in ("o", "graft-report", "graft-depfile"):
         for name in line.all(flag)[-1:]:
             _files.check_writable(name)
-            if flag != "o" and name != "-" and Path(name).resolve() == Path(model).resolve():
+            if flag != "o" and name != "-" and _files.real(name) == _files.real(model):
                 raise UsageError(f"--{flag} would overwrite the model, {model}")
 
 

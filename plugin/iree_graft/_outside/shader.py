@@ -1,5 +1,6 @@
 """`@shader`: a GLSL or SPIR-V compute shader behind a typed signature."""
 
+import codecs
 import math
 import tempfile
 from collections.abc import Callable, Sequence
@@ -33,6 +34,20 @@ def _stored(dtype: DType) -> Scalar:
     if dtype.kind in ("int", "float") and dtype is not bf16:
         return Scalar("int" if dtype.kind == "int" else "float", dtype.bits)
     return Scalar("uint", dtype.bytes * 8)
+
+
+def _translate(source: Path, macros: Sequence[str]) -> bytes:
+    with tempfile.TemporaryDirectory() as name:
+        folder, file = Path(name), source
+        if (text := source.read_bytes()).startswith(codecs.BOM_UTF8):  # which glslang refuses
+            (file := folder / "source.comp").write_bytes(text.removeprefix(codecs.BOM_UTF8))
+        options = ["--quiet", "--target-env", "vulkan1.1", "-S", "comp", f"-I{source.parent}", *macros]
+        try:
+            tools.run(["glslangValidator", *options, "--depfile", "read.d", "-o", "out.spv", file], _INSTALL, folder)
+        except tools.ToolFailed as failure:
+            raise KernelError(str(failure).replace(str(file), str(source))) from None
+        _reads.note_depfile((folder / "read.d").read_text(errors="surrogateescape"), folder)
+        return (folder / "out.spv").read_bytes()
 
 
 class ShaderKernel(OutsideKernel):
@@ -81,12 +96,7 @@ class ShaderKernel(OutsideKernel):
                 if has_constants:
                     raise KernelError("a binary cannot take compile-time parameters; annotate them as i32 or f32")
                 return Shader(self._file.read_bytes())
-            with tempfile.TemporaryDirectory() as folder:
-                output = Path(folder, "shader.spv")
-                options = ["--quiet", "--target-env", "vulkan1.1", "-S", "comp", "--depfile", "read.d", *macros]
-                tools.run(["glslangValidator", *options, "-o", output, self._file], _INSTALL, Path(folder))
-                _reads.note_depfile(Path(folder, "read.d").read_text(errors="surrogateescape"), Path(folder))
-                return Shader(output.read_bytes())
+            return Shader(_translate(self._file, macros))
         except KernelError as error:
             raise self.error(f"cannot use {self._file}: {error}") from None
 

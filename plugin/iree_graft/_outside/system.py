@@ -5,7 +5,6 @@ IREE's default, the embedded ELF, can import nothing from the system.
 
 import os
 import re
-import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -43,8 +42,7 @@ def retarget(module: ir.Operation) -> None:
 @contextmanager
 def linking(module: ir.Operation) -> Iterator[None]:
     """Have IREE link with the module's libraries. They come first, since its own arguments include -static."""
-    command = shlex.join([*tools.linker(), "-z", "now", *_arguments(module)])
-    script = tools.keep(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'), ".sh")
+    script = tools.script([*tools.linker(), "-z", "now", *_arguments(module)])
     with _environment:
         before = os.environ.get(_LINKER)
         os.environ[_LINKER] = str(script)

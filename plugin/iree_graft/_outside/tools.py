@@ -67,3 +67,8 @@ def keep(data: bytes, suffix: str) -> Path:
             file.write(data)
             os.fchmod(file.fileno(), 0o755 if suffix == ".sh" else 0o644)
     return path
+
+
+def script(command: Sequence[str]) -> Path:
+    """A program at a plain path that runs the command, with its own arguments after those."""
+    return keep(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'), ".sh")

@@ -15,6 +15,7 @@ from iree_graft.pdl._builtins import CONSTRAINTS, REWRITES
 from iree_graft.pdl._natives import Native
 from iree_graft.pdl._pattern import Pattern, constant, refuse, text, type_variable
 
+MAX_OPS = 200  # matching recurses once for each
 _DECLARATIONS = pdl.OperandOp | pdl.OperandsOp | pdl.AttributeOp | pdl.TypeOp | pdl.TypesOp
 
 
@@ -32,6 +33,8 @@ def diagnosed(fallback: ir.Location) -> Iterator[None]:
 
 def check(pattern: Pattern, given: Mapping[str, Native]) -> dict[str, Native]:
     """Returns the natives that the pattern calls."""
+    if len(pattern.operations) > MAX_OPS:
+        refuse(pattern.op.location, f"a pattern may match {MAX_OPS} ops, and this one has {len(pattern.operations)}")
     for op in pattern.match + pattern.steps:
         if isinstance(op, pdl.OperationOp) and op.opName is not None and not is_known(name := text(op, "opName")):
             refuse(op.location, f"there is no op '{name}'{_nearest_op(name)}")
