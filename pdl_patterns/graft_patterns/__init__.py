@@ -1,5 +1,5 @@
 """The built-in rule pack, `fast`. It uses only the public names of `iree_graft`."""
 
-from graft_patterns import linear
+from graft_patterns import attention, linear
 
-FAST = (*linear.RULES,)
+FAST = (*attention.RULES, *linear.RULES)

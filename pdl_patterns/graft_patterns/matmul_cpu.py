@@ -1,116 +1,116 @@
-"""The matmul kernel for CPUs: a tile of the result stays in vector registers while a panel streams past."""
+"""The matmul kernel for CPUs, on packed weights: a tile of the result stays in registers while a panel streams past."""
 
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import iree_graft as gr
 import iree_graft.language as gl
-from iree_graft import Out, Tensor, f32
+from graft_patterns import shares, tile
+from graft_patterns.tile import Tiling
+from iree_graft import Out, Tensor, f32, ops
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
-R, N, K, B, P, W = gr.dims("*R N K B P W")
+B, M, N, K, P, W = gr.dims("B M N K P W")
 
-_BLOCK_ROWS = 192  # rows that share one pass over a panel, while both stay in the second-level cache
-_ENOUGH_WORKGROUPS = 32
-_PANEL_BYTES = 256 * 1024  # half of a small second-level cache
-_SUMS_IN_FLIGHT = 8  # two multiply-add units, each four cycles deep
+_BLOCK_ROWS = 200  # rows that share one pass over a panel, while both stay in the second-level cache
+_PANEL_BYTES = 320 * 1024  # most of a small second-level cache
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """The register tile."""
+def choose(target: gr.Target, rows: Any, columns: Any, depth: Any) -> Tiling:
+    """The tile that takes the fewest cycles, padding included."""
 
-    rows: int
-    vectors: int
-    lanes: int
+    def cycles(tiling: Tiling) -> tuple[float, int]:
+        down = tiling.cost / tiling.rows
+        if isinstance(rows, int):
+            tiles, short = _tiles(rows, tiling.rows)
+            down = (tiles - short) * tiling.cost + short * Tiling(tiling.rows - 1, tiling.vectors, tiling.lanes).cost
+        across = gl.cdiv(columns, tiling.width) if isinstance(columns, int) else 1 / tiling.width
+        is_reused = not isinstance(rows, int) or rows > tiling.rows
+        spills = is_reused and isinstance(depth, int) and depth * tiling.width * 4 > _PANEL_BYTES
+        return down * across * (1 + spills * tiling.vectors / 24), tiling.width
 
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
+    return min((t for t in tile.fitting(target) if not isinstance(rows, int) or t.rows <= rows), key=cycles)
 
 
-def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
-    """The tile that takes the fewest cycles, padding included. Sizes are negative where dynamic."""
-    lanes = target.lanes(f32)
-    spare = 2 if target.arch.startswith("x86") and "fma" not in target.features else 1  # for x's element, and a product
+def multiply(x: ops.Array, w: ops.Array, epilogue: gr.Epilogue, target: gr.Target) -> Any:
+    """`epilogue(x[B, M, K] @ w[B, K, N])`. The weights are packed as early as they are known."""
+    batch, depth, columns = w.shape
+    tiling = choose(target, x.shape[1], columns, depth)
+    padded = ops.pad(w, [(0, 0), (0, 0), (0, -columns % tiling.width)])
+    panels = padded.reshape(batch, depth, -1, tiling.width).transpose(0, 2, 1, 3)
+    return matmul(x, panels, epilogue, tiling, N=columns, U=epilogue.dtype)
 
-    def cycles(tiling: Tiling) -> tuple[float, float]:
-        sums, loads = tiling.rows * tiling.vectors, tiling.rows + tiling.vectors
-        down = 1 / tiling.rows if rows < 0 else gl.cdiv(rows, tiling.rows)
-        across = 1 / tiling.width if columns < 0 else gl.cdiv(columns, tiling.width)
-        spills = not 0 <= rows <= tiling.rows and depth * tiling.width * 4 > _PANEL_BYTES
-        return down * across * (
-            max(sums, loads, _SUMS_IN_FLIGHT) + loads / 8 + spills * tiling.vectors / 2
-        ), tiling.width
 
-    tilings = [
-        Tiling(r, v, lanes) for r in range(1, 9) for v in range(1, 9) if (r + 1) * v + spare <= target.vector_registers
-    ]
-    return min(tilings, key=cycles)
+def _tiles(rows: Any, height: int) -> tuple[Any, Any]:
+    """How many tiles cover the rows, and how many of them are a row short, so that no row is computed twice."""
+    tiles = gl.cdiv(rows, height)
+    return tiles, min(tiles * height - rows, tiles)
 
 
 @gr.kernel
 def matmul(
-    x: Tensor[T, R, K], panels: Tensor[T, B, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
+    x: Tensor[T, B, M, K], panels: Tensor[T, B, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, B, M, N]
 ) -> None:
-    height, M = tiling.rows, R // B
-    tiles = gl.cdiv(M, height)
-    blocks = max(gl.cdiv(M, _BLOCK_ROWS), min(gl.cdiv(_ENOUGH_WORKGROUPS, max(B * P, 1)), tiles // 8), 1)
-    tiles_each = max(gl.cdiv(tiles, blocks), 1)
-    # The tiles of a workgroup take turns to prefetch the next panel, which is seldom in any cache.
-    stride = gl.cdiv(W, tiles_each)
+    height = tiling.rows
+    tiles, short = _tiles(M, height)
+    each = max(gl.cdiv(tiles, max(gl.cdiv(M, _BLOCK_ROWS), 1)), 1)
+    # The tiles of a block take turns to prefetch the next panel, which is seldom in any cache.
+    stride = gl.cdiv(W, each)
     # The sums go through memory, so that the epilogue, whose code can be long, is a loop.
     result = gl.scratch(f32, height, W)
-    for b, block, panel in gl.grid(B, gl.cdiv(tiles, tiles_each), P):
-        for tile in range(min(tiles_each, tiles - block * tiles_each)):
-            first = (block * tiles_each + tile) * height
+    units = B * P * tiles
+    workgroups = shares.count(units, max(height, 4) * W * K)
+    for workgroup in gl.grid(workgroups):
+        begin, end = shares.bounds(workgroup, workgroups, units)
+        for unit in range(begin, end):
+            b, rest = divmod(unit, P * tiles)
+            block, rest = divmod(rest, P * each)
+            panel, turn = divmod(rest, each if tiles % each == 0 else max(min(each, tiles - block * each), 1))
+            number = block * each + turn
+            first = max(number * height - min(number, short), 0)
+            rows = height - gl.where(number < short, 1, 0)
             # The last tile moves up to fit: rows at fixed distances from one pointer load much faster.
-            top = max(min(first, M - height), 0)
-            if height < M:
-                ahead = panels[b, panel + 1, 0, tile * K * stride :]
-                _multiply(
-                    [x[b * M + top + r] for r in range(height)], panels[b, panel], result, tiling, 1, ahead, stride
-                )
-            else:  # a lone tile waits for memory, which serves two streams faster than one
-                _multiply([x[b * M + min(r, M - 1)] for r in range(height)], panels[b, panel], result, tiling, 2)
-            for row in range(first, min(first + height, M)):
-                _finish(result[row - top], epilogue, y, b * M + row, panel * W, tiling.lanes)
+            top = max(min(first, M - rows), 0)
+            ahead = panels[b, panel + 1, 0, turn * K * stride :]
+            if height >= M:
+                _alone(x[b], panels[b, panel], result, tiling)
+            elif short != 0 and number < short:
+                _among_others(x[b, top:], height - 1, panels[b, panel], ahead, stride, result, tiling)
+            else:
+                _among_others(x[b, top:], height, panels[b, panel], ahead, stride, result, tiling)
+            for row in range(first, min(first + rows, M)):
+                if N % W == 0 or panel * W + W <= N:
+                    for j in gl.unroll(0, W, tiling.lanes):
+                        value = gl.load(result[row - top, j:], tiling.lanes)
+                        gl.store(y[b, row, panel * W + j :], epilogue(value, b, row, panel * W + j))
+                else:
+                    finish(result[row - top], epilogue, y, (b, row, panel * W), N - panel * W, tiling.lanes, True)
 
 
-def _multiply(
-    rows: Any, panel: Any, result: Any, tiling: Tiling, streams: int, ahead: Any = None, stride: Any = 0
-) -> None:
-    lanes = tiling.lanes
-    sums = [[gl.full(lanes, 0.0) for _ in range(tiling.vectors)] for _ in rows]
-
-    def accumulate(k: Any) -> None:
-        weights = [f32(gl.load(panel[k, v * lanes :], lanes)) for v in range(tiling.vectors)]
-        for row, line in zip(rows, sums, strict=True):
-            element = gl.full(lanes, f32(row[k]))
-            for v, weight in enumerate(weights):
-                line[v] = gl.fma(element, weight, line[v])
-
-    for step in range(K // streams):  # unrolled further, LLVM would spill the sums
-        if ahead is not None:
-            gl.prefetch(ahead[step * stride :], level=2)
-        for stream in gl.unroll(streams):
-            accumulate(step + stream * (K // streams))
-    for k in range(K - K % streams, K):
-        accumulate(k)
-    for r, line in enumerate(sums):
-        for v, total in enumerate(line):
-            gl.store(result[r, v * lanes :], total)
+def finish(sums: Any, epilogue: gr.Epilogue, y: Any, at: tuple[Any, ...], count: Any, lanes: int, masked: bool) -> None:
+    """Store `count` sums of a row, through the epilogue, from the index `at` on."""
+    b, row, left = at
+    for j in range(0, count, lanes):
+        value = epilogue(gl.load(sums[j:], lanes), b, row, left + j, masked=masked)
+        gl.store(y[b, row, left + j :], value, masked=masked)
 
 
-def _finish(sums: Any, epilogue: gr.Epilogue, y: Any, row: Any, left: Any, lanes: int) -> None:
-    def put(j: Any, masked: bool) -> None:
-        value = epilogue(gl.load(sums[j:], lanes), row, left + j, masked=masked)
-        gl.store(y[row, left + j :], value, masked=masked)
+def _among_others(x: Any, height: int, panel: Any, ahead: Any, stride: Any, result: Any, tiling: Tiling) -> None:
+    sums, rows = tile.zeros(height, tiling.vectors, tiling.lanes), [x[r] for r in range(height)]
+    for k in range(K):
+        gl.prefetch(ahead[k * stride :], level=2)
+        gl.prefetch(x[height, k * height :], level=2)  # the next tile's rows, which another core may have written
+        tile.step(sums, rows, panel, k, tiling.lanes)
+    tile.store(result, sums, tiling.lanes)
 
-    if N % W == 0 or left + W <= N:
-        for j in gl.unroll(0, W, lanes):
-            put(j, False)
-    else:
-        for j in range(0, N - left, lanes):
-            put(j, True)
+
+def _alone(x: Any, panel: Any, result: Any, tiling: Tiling) -> None:
+    """A lone tile waits for memory, which serves two streams faster than one."""
+    sums = tile.zeros(tiling.rows, tiling.vectors, tiling.lanes)
+    rows = [x[min(r, M - 1)] for r in range(tiling.rows)]
+    for k in range(K // 2):
+        tile.step(sums, rows, panel, k, tiling.lanes)
+        tile.step(sums, rows, panel, k + K // 2, tiling.lanes)
+    if K % 2 != 0:
+        tile.step(sums, rows, panel, K - 1, tiling.lanes)
+    tile.store(result, sums, tiling.lanes)

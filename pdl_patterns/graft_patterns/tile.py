@@ -135,6 +135,15 @@ def by_columns(read: Callable[[int, Any, int], Any], write: Callable[[Any, Any],
             write(j, gl.vector([read(row, j, 1)[0] for row in range(lanes)]))
 
 
+def copy_transposed(rows: Sequence[Any], count: Any, target: Any, scale: Any = None) -> None:
+    """`target[j, r] = rows[r][j] * scale` for each j below `count`. There are as many rows as lanes."""
+
+    def write(j: Any, column: Any) -> None:
+        gl.store(target[j], column if scale is None else column * scale)
+
+    by_columns(lambda row, j, width: f32(gl.load(rows[row][j:], width)), write, count, len(rows))
+
+
 def exp_nonpositive(x: Any) -> Any:
     """`exp` of f32 values that are at most 0, in about half the instructions. It is 0 below -87.7, and keeps NaN."""
     if gl.target().is_gpu:
