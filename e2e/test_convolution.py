@@ -1,0 +1,124 @@
+"""The `fast` pack's convolutions and pools, against ONNX Runtime. Many layers share a module, to share its compile."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper, shape_inference
+from support import assert_close, random
+
+import iree_graft as gr
+
+
+@dataclass
+class Graph:
+    nodes: list = field(default_factory=list)
+    weights: list = field(default_factory=list)
+    inputs: dict = field(default_factory=dict)  # the declared shape and an example of each
+
+    def input(self, *shape, dynamic=()):
+        name = f"x{len(self.inputs)}"
+        declared = [f"{name}_{axis}" if axis in dynamic else size for axis, size in enumerate(shape)]
+        self.inputs[name] = declared, random(*shape, seed=len(self.inputs))
+        return name
+
+    def weight(self, array):
+        self.weights.append(numpy_helper.from_array(array.astype(np.float32), f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def op(self, kind, *operands, **attributes):
+        self.nodes.append(helper.make_node(kind, operands, [f"y{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def conv(self, x, *shape, **attributes):
+        w = random(*shape, seed=len(self.weights)) / math.sqrt(math.prod(shape[1:]))
+        return self.op("Conv", x, self.weight(w), self.weight(random(shape[0])), **attributes)
+
+    def model(self, *results):
+        inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, s) for name, (s, _) in self.inputs.items()]
+        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in results]
+        graph = helper.make_graph(self.nodes, "main", inputs, outputs, self.weights)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        return shape_inference.infer_shapes(model)
+
+    @property
+    def examples(self):
+        return [example for _, example in self.inputs.values()]
+
+
+def check(graph, results, flags=(), tolerance=2e-5):
+    """Compile the graph, compare each result, and return the module."""
+    model = graph.model(*results)
+    module = gr.compile(model, flags=flags)
+    compare(module, model, graph.examples, tolerance)
+    return module
+
+
+def compare(module, model, arguments, tolerance=2e-5):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    expected = session.run(None, {spec.name: x for spec, x in zip(model.graph.input, arguments, strict=True)})
+    actual = module(*arguments)
+    for got, wanted in zip(actual if len(expected) > 1 else [actual], expected, strict=True):
+        assert_close(got, wanted, tolerance)
+
+
+def calls(module, kernel):
+    return sum(entry.calls for entry in module.report.kernels if entry.name == kernel)
+
+
+def layers(graph, cases):
+    return [graph.conv(graph.input(*x), *w, **attributes) for x, w, attributes in cases]
+
+
+def test_direct():
+    cases = [
+        ((1, 3, 23, 20), (16, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),  # a stem
+        ((2, 3, 32, 48), (40, 3, 16, 16), {"strides": [16, 16]}),  # patches
+        ((1, 1100, 7, 7), (70, 1100, 1, 1), {}),  # several bands, and both heights of tile
+        ((3, 9, 5, 6), (1, 9, 1, 1), {"strides": [2, 3], "pads": [0, 2, 1, 0]}),
+        ((2, 11, 13, 9), (21, 11, 2, 3), {"dilations": [3, 2], "pads": [1, 0, 4, 5]}),
+        ((2, 12, 9, 8), (15, 4, 3, 3), {"group": 3, "pads": [1, 1, 1, 1], "strides": [1, 2]}),
+        ((1, 6, 9, 8), (12, 1, 3, 2), {"group": 6}),  # two filters for each channel
+        ((1, 5, 4500), (19, 5, 4), {"strides": [3], "pads": [2, 1]}),
+    ]
+    graph = Graph()
+    assert calls(check(graph, layers(graph, cases)), "convolve") == len(cases)
+
+
+def test_winograd():
+    cases = [
+        ((1, 64, 30, 27), (64, 64, 3, 3), {"pads": [1, 1, 1, 1]}),
+        ((3, 75, 17, 18), (61, 75, 3, 3), {"pads": [0, 2, 3, 0]}),
+        ((1, 160, 47, 48), (160, 160, 3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
+        ((1, 48, 25, 24), (64, 48, 5, 5), {"pads": [2, 2, 2, 2]}),
+        ((2, 128, 301), (192, 128, 3), {"pads": [1, 1]}),
+    ]
+    graph = Graph()
+    assert calls(check(graph, layers(graph, cases)), "winograd_output") == len(cases)
+
+
+def test_depthwise():
+    cases = [
+        ((2, 20, 11, 19), (20, 1, 3, 3), {"group": 20, "pads": [1, 1, 1, 1]}),
+        ((1, 270, 12, 21), (270, 1, 5, 5), {"group": 270, "pads": [1, 1, 2, 2], "strides": [2, 2]}),
+        ((1, 3, 9, 4), (3, 1, 2, 3), {"group": 3, "pads": [0, 6, 5, 7], "dilations": [2, 3]}),
+        ((2, 16, 50), (16, 1, 31), {"group": 16, "pads": [15, 15]}),
+    ]
+    graph = Graph()
+    assert calls(check(graph, layers(graph, cases)), "depthwise") == len(cases)
+
+
+def test_pools():
+    graph = Graph()
+    x = graph.conv(graph.input(2, 4, 15, 22), 13, 4, 1, 1)
+    results = [
+        graph.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]),
+        graph.op("MaxPool", x, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1),
+        graph.op("MaxPool", x, kernel_shape=[2, 9], dilations=[3, 1]),
+        graph.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2]),
+        graph.op("AveragePool", x, kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1),
+        graph.op("GlobalAveragePool", x),
+        graph.op("ReduceMean", x, axes=[2, 3], keepdims=0),
+    ]
+    assert calls(check(graph, results), "pool") == len(results)

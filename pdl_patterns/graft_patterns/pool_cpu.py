@@ -1,0 +1,105 @@
+"""Pools and depthwise convolution for CPUs: a vector holds channels, and neighbouring pixels share their loads."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import iree_graft as gr
+import iree_graft.language as gl
+from graft_patterns import shares
+from graft_patterns.conv_window import Window
+from iree_graft import Out, Tensor, f32
+
+T = TypeVar("T", bound=Any)
+U = TypeVar("U", bound=Any)
+N, H, WIDTH, C, TAPS, R = gr.dims("N H WIDTH C TAPS R")
+
+_MOST_PIXELS = 8  # side by side, to keep the multiply-add units busy
+_MOST_TAPS = 7  # of a row, unrolled
+_CHUNK = 256  # channels in a unit of work
+
+
+@gr.kernel
+def depthwise(
+    x: Tensor[T, N, H, WIDTH, C], w: Tensor[T, TAPS, C], epilogue: gr.Epilogue, window: Window, y: Out[U, R, C]
+) -> None:
+    _slide(x, w, epilogue, window, y, lambda total, value, weight: gl.fma(value, weight, total), 0.0, 0.0)
+
+
+@gr.kernel
+def pool(
+    x: Tensor[T, N, H, WIDTH, C],
+    epilogue: gr.Epilogue,
+    window: Window,
+    kind: Literal["max", "sum"],
+    fill: float,
+    y: Out[U, R, C],
+) -> None:
+    if kind == "max":
+        _slide(x, None, epilogue, window, y, lambda total, value, _: max(total, value), float("-inf"), fill)
+    else:
+        _slide(x, None, epilogue, window, y, lambda total, value, _: total + value, 0.0, fill)
+
+
+def _reads(window: Window, pixels: int, taps: int) -> list[tuple[int, list[tuple[int, int]]]]:
+    """Each column that a strip reads, with the pixels and taps that read it."""
+    uses: dict[int, list[tuple[int, int]]] = {}
+    for pixel, tap in itertools.product(range(pixels), range(taps)):
+        uses.setdefault(pixel * window.stride[1] + tap * window.dilation[1], []).append((pixel, tap))
+    return sorted(uses.items())
+
+
+def _slide(
+    x: Any,
+    w: Any,
+    epilogue: gr.Epilogue,
+    window: Window,
+    y: Any,
+    combine: Callable[..., Any],
+    start: float,
+    fill: float,
+) -> None:
+    """Fold each window by `combine(total, value, weight)`. The padding holds `fill`."""
+    lanes = min(gl.target().lanes(f32), 1 << (C.bit_length() - 1))
+    down, across = window.output(H, WIDTH)
+    is_static, (tall, wide), stride = isinstance(across, int), window.size, window.stride[1]
+    at_once = wide if wide <= _MOST_TAPS else 1
+    pixels = gl.cdiv(across, gl.cdiv(across, _MOST_PIXELS)) if is_static else _MOST_PIXELS
+    strips, chunks = gl.cdiv(across, pixels), gl.cdiv(C, _CHUNK)
+    units = N * down * strips * chunks
+    workgroups = shares.count(units, pixels * (tall * wide + 8) * min(C, _CHUNK) * 2)
+    result = gl.scratch(f32, pixels, lanes)
+    span = (pixels - 1) * stride + window.span(1)
+    reads = _reads(window, pixels, at_once)
+
+    def add_row(totals: list[Any], line: Any, left: Any, tap: Any, channel: Any) -> None:
+        """Take `at_once` taps from `tap` on, the first of which reads column `left` of the line."""
+        weights = [None if w is None else f32(gl.load(w[tap + t, channel:], lanes)) for t in range(at_once)]
+        for j, uses in reads:
+            # Since the last strip moves back to fit, only the columns at a strip's ends can be padding.
+            is_safe = is_static and at_once == wide and window.before[1] <= j < span - window.after[1]
+            is_inside = line is not None and (is_safe or 0 <= left + j < WIDTH)
+            value = f32(gl.load(line[left + j, channel:], lanes)) if is_inside else gl.full(lanes, fill)
+            for p, t in uses:
+                totals[p] = combine(totals[p], value, weights[t])
+
+    for workgroup in gl.grid(workgroups):
+        for unit in range(*shares.bounds(workgroup, workgroups, units)):
+            row, chunk = unit // (strips * chunks), unit % chunks * _CHUNK
+            first = unit // chunks % strips * pixels
+            moved = max(min(first, across - pixels), 0)
+            for position in range(chunk, min(chunk + _CHUNK, C), lanes):
+                channel = position if C % lanes == 0 else min(position, C - lanes)
+                totals = [gl.full(lanes, start) for _ in range(pixels)]
+                for tap in range(0, tall * wide, at_once):
+                    i = row % down * window.stride[0] + tap // wide * window.dilation[0] - window.before[0]
+                    left = moved * stride + tap % wide * window.dilation[1] - window.before[1]
+                    if not window.pads or 0 <= i < H:
+                        add_row(totals, x[row // down, i], left, tap, channel)
+                    elif fill != start:
+                        add_row(totals, None, left, tap, channel)
+                for p, total in enumerate(totals):
+                    gl.store(result[p], total)
+                for column in range(first, min(first + pixels, across)):
+                    pixel, total = row * across + column, gl.load(result[column - moved], lanes)
+                    gl.store(y[pixel, channel:], epilogue(total, pixel, channel))
