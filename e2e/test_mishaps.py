@@ -39,6 +39,21 @@ def test_a_mistyped_backend_or_plugin():
     assert (done.returncode, done.stderr.partition("; ")[2]) == (1, "did you mean 'vmvx'?\n")
 
 
+def test_a_mistyped_target():
+    for flag in (
+        "llvmcpu-target-cpu=zen",
+        "llvmcpu-target-cpu-features=avx9",
+        "llvmcpu-target-triple=x",
+        "vulkan-target=a",
+    ):
+        with pytest.raises(gr.UsageError, match=f"no such target: --iree-{flag}"):
+            gr.compile(MODEL, flags=f"--iree-{flag}")
+    command = ["graft", "compile", "m.mlir", "--iree-hal-target-device=vulkan", "--iree-vulkan-target=amper"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "graft: error: IREE has no such target: --iree-vulkan-target=amper" in done.stderr
+
+
 def test_a_native_crash_is_a_message(folder):
     (folder / "crash.py").write_text(
         "import ctypes, iree_graft\nrule = iree_graft.ir_pass(lambda op: ctypes.string_at(8))"

@@ -6,10 +6,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from iree.compiler import ir
 from onnx import helper, numpy_helper
 from support import CPU_FLAGS, assert_close, random
 
 import iree_graft as gr
+from iree_graft._onnx import import_onnx
 
 WIDTH, HIDDEN = 24, 52
 
@@ -137,6 +139,12 @@ def test_files_as_people_have_them(tmp_path):
             gr.compile(path, sizes=sizes)
     with pytest.raises(gr.UsageError, match="pass the model's path"):
         gr.compile(onnx.load(path, load_external_data=False))
+
+    (links := tmp_path / "snapshot").mkdir()
+    for file in path.parent.iterdir():
+        (links / file.name).symlink_to(file)
+    with ir.Context() as context:
+        assert random(40, 32).tobytes().hex() in str(import_onnx(links / "m.onnx", context)).lower()
 
     # A model must not make the compiler read files outside its folder.
     (path.parent / "poids.bin").rename(tmp_path / "private.bin")

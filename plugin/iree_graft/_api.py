@@ -14,7 +14,7 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import NDArray
 
-from iree_graft import _driver, _iree_compiler, _phases, _reads, _terminal, _tunable
+from iree_graft import _driver, _iree_compiler, _phases, _reads, _stock, _terminal, _tunable
 from iree_graft._cache.lookup import Hit, Lookup, Outcome
 from iree_graft._devices import target_flags
 from iree_graft._iree_compiler import Invocation, Session
@@ -58,6 +58,7 @@ def compile(
     given = [flags] if isinstance(flags, str) else list(flags)
     if not all(isinstance(flag, str) for flag in given):
         raise UsageError(f"flags are strings, as in '--iree-opt-level=O3', not {given!r}")
+    _stock.check_targets(given)
     merged = _merge(target_flags(target, device, given), given)
     _phases.position(phase)
     plan = _driver.Plan(

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from iree.compiler import ir
 
 from iree_graft import _reads
+from iree_graft._files import real
 from iree_graft.errors import UsageError
 
 # A symbolic size's value, or an input's whole shape.
@@ -79,8 +80,14 @@ def _load(path: Path) -> Any:
 
     proto = onnx.load(path, format="protobuf", load_external_data=False)
     for tensor in _external(proto):
-        _reads.note(path.parent / onnx.external_data_helper.ExternalDataInfo(tensor).location)
-    onnx.load_external_data_for_model(proto, str(path.absolute().parent))  # it refuses files outside that folder
+        location = next(entry for entry in tensor.external_data if entry.key == "location")
+        _reads.note(file := path.parent / location.value)
+        folder = path.absolute().parent
+        if path.is_symlink() and real(file).parent == real(path).parent:  # both are links, as in Hugging Face's cache
+            folder, location.value = real(path).parent, real(file).name
+        onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))  # it stays inside the folder
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
     return proto
 
 

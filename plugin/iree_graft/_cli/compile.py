@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import os
 import re
-import subprocess
 import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from iree.compiler import api, ir
-from iree.compiler.tools import binaries
 
 from iree_graft import _driver, _files, _iree_compiler, _reads, _terminal, _tunable
 from iree_graft._apply import Printing
@@ -162,20 +159,15 @@ def _take_input(arguments: Sequence[str]) -> tuple[str, list[str]]:
 
     inputs = [index for index in words if not open_flag(index)]
     if not inputs and len(words) > 1:  # only IREE knows which flags take a value
-        valued = _flags_with_values()
+        from iree_graft._stock import flags_with_values
+
+        valued = flags_with_values()
         inputs = [index for index in words if open_flag(index) not in valued]
     inputs = inputs or words
     if len(inputs) != 1:
         found = ", ".join(arguments[index] for index in inputs) or "none"
         raise UsageError(f"expected one input file, or - for standard input; found {found}")
     return arguments[inputs[0]], [word for index, word in enumerate(arguments[:end]) if index != inputs[0]]
-
-
-def _flags_with_values() -> set[str]:
-    environment = {name: value for name, value in os.environ.items() if name != "IREE_LOAD_PLUGINS"}
-    command = [binaries.find_tool("iree-compile"), "--help-hidden"]
-    text = subprocess.run(command, capture_output=True, text=True, env=environment, check=True).stdout
-    return set(re.findall(r"^  --?([\w-]+)[= ]<", text, re.MULTILINE))
 
 
 def _inform(asked: str, line: CommandLine) -> int:

@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 
+from iree_graft.errors import UsageError
+
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
 _PR_SET_PDEATHSIG = 1
 
@@ -20,13 +22,21 @@ def watch(program: str) -> None:
         return
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if -status in _CRASHES:
-        print(
-            f"{program}: error: native code crashed ({signal.strsignal(-status)}): IREE, on a model or flag that it "
-            "fails to check, or a C kernel. --mlir-print-ir-before-all shows how far a compile gets.",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(f"{program}: error: {_cause(-status)}", file=sys.stderr, flush=True)
         status = 1
     elif status < 0:
         os.kill(parent, -status)
     os._exit(status)
+
+
+def _cause(number: int) -> str:
+    from iree_graft import _stock
+
+    try:
+        _stock.check_targets(sys.argv)
+    except UsageError as error:
+        return str(error)
+    return (
+        f"native code crashed ({signal.strsignal(number)}): IREE, on a model or flag that it fails to check, "
+        "or a C kernel. --mlir-print-ir-before-all shows how far a compile gets."
+    )
