@@ -42,6 +42,22 @@ class Job:
     def has_hal_phases(self) -> bool:
         return has_hal_phases(self.progress.invocation.session)
 
+    @functools.cached_property
+    def names_vulkan(self) -> bool:
+        """Whether the flags or the module name a Vulkan device. That is quicker than having IREE assign them."""
+        globals_ = _fixes.children(self.module, "util.global")
+        devices = (op for op in globals_ if str(op.attributes["type"]) == "!hal.device")
+        texts = [
+            *(
+                flag
+                for flag in self.progress.invocation.session._session.get_flags()
+                if flag.startswith("--iree-hal-target-")
+            ),
+            str(self.module.attributes.get("hal.device.targets", "")),
+            *(str(op.attributes.get("initial_value", "")) for op in devices),
+        ]
+        return any("vulkan" in text for text in texts)
+
 
 class Hook(NamedTuple):
     phase: str  # that it follows
@@ -62,6 +78,10 @@ def _asks_for(attribute: str) -> Callable[[Job], bool]:
     return lambda job: attribute in job.module.attributes
 
 
+def _is_for_vulkan(job: Job) -> bool:
+    return job.names_vulkan and job.has_hal_phases
+
+
 def _needs_declarations(job: Job) -> bool:
     return job.is_grafted or job.is_for_python
 
@@ -78,10 +98,12 @@ _HOOKS = (
     Hook("flow", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.copy_slices")),
     Hook("flow", _asks_for(_fixes.TIES), _on_module("_ties.protect_ties")),
     Hook("stream", _needs_declarations, _on_job("_reflection.describe_arguments")),
-    Hook("stream", _asks_for(_fixes.HOST), _on_module("_outside.host_kernel.record_each_time")),
+    Hook("stream", _is_for_vulkan, _on_job("_mends.replay.mend")),
     Hook("executable-sources", _asks_for(_fixes.TARGETS), _on_module("_placement.empty_idle_variants")),
+    Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.races.mend")),
     Hook("executable-configurations", _needs_offsets, _on_job("_offsets.finalize_job")),
     Hook("executable-configurations", _asks_for(_fixes.LIBRARIES), _on_module("_outside.system.retarget")),
+    Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.fallback.mend")),  # last: it runs the next phase
     Hook("executable-targets", _asks_for(_fixes.TARGETS), _on_module("_placement.keep_unlinked")),
     Hook("executable-targets", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.pad_variants")),
 )
