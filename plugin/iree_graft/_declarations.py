@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from iree_graft._arrays import DeviceArray
 from iree_graft.errors import SignatureError
 
 KEY = "iree.abi.declaration"
+# Between `_reuse` and the runtime: a function's mark, and the function that takes back its results above that size.
+FRESH_RESULTS = "graft.fresh_results"
+RECYCLE = "__graft_recycle"
+POOLED_BYTES = 64 << 20
 
 _ENTRY = re.compile(
     r"%(\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))( {graft\.read_only})?"
@@ -26,6 +30,15 @@ def numpy_type(element: str) -> np.dtype[Any] | None:
     found = re.fullmatch(r"(f|i|si|ui)(8|16|32|64)", element)
     name = _NAMES.get(element) or (found and kinds[found[1]] + found[2])
     return np.dtype(name) if name else None
+
+
+def as_array(argument: Any) -> Any:
+    """A NumPy array, unless it is on one of our devices. Other devices' tensors come to the host by DLPack."""
+    if isinstance(argument, DeviceArray):
+        return argument
+    if hasattr(argument, "__dlpack__") and (not hasattr(argument, "__array__") or argument.__dlpack_device__()[0] != 1):
+        return np.from_dlpack(argument, device="cpu")
+    return np.asarray(argument)
 
 
 def with_read_only(declaration: str, read_only: list[bool]) -> str:
@@ -59,7 +72,7 @@ class Entry:
         name = self.element if self.dtype is None else self.dtype.name
         return name if self.shape is None else f"{name}[{', '.join('?' if n is None else str(n) for n in self.shape)}]"
 
-    def accepts(self, array: NDArray[Any]) -> bool:
+    def accepts(self, array: Any) -> bool:
         if array.dtype != self.dtype and not self._is_same_bits(array.dtype):
             return False
         wanted = self.shape or ()
@@ -124,15 +137,15 @@ class Declaration:
         if type(argument) is np.ndarray and argument.shape == entry.shape and argument.dtype is entry.dtype:
             return argument
         try:
-            array = np.asarray(argument)
+            array = as_array(argument)
             if entry.dtype is not None and type(argument) in (list, tuple, int, float, bool):
                 is_exact = array.dtype.kind in "bi" and (entry.dtype.kind != "b" or array.dtype.kind == "b")
                 if is_exact or not array.size or (array.dtype.kind == "f" and entry.dtype.kind in "fcV"):
                     array = np.array(argument, entry.dtype)
-        except (ValueError, TypeError, OverflowError) as error:
+        except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
             raise self.mismatch(f"argument {position} cannot be converted: {error}") from None
         if entry.element == "!hal.buffer_view":  # the function takes any tensor
             return array
         if not entry.accepts(array):
             raise self.mismatch(f"argument {position} is {array.dtype}{list(array.shape)}")
-        return array.item() if entry.shape is None else array
+        return np.asarray(array).item() if entry.shape is None else array

@@ -8,6 +8,7 @@ from iree.compiler import ir
 SHADERS = "graft.shaders"
 LIBRARIES = "graft.libraries"  # holds the linker's arguments
 HOST = "graft.host_kernels"
+WORDS = "graft.whole_words"
 TIES = "graft.ties"
 TARGETS = "graft.several_targets"
 ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that it is built for

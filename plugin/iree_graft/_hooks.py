@@ -82,6 +82,10 @@ def _is_for_vulkan(job: Job) -> bool:
     return job.names_vulkan and job.has_hal_phases
 
 
+def _is_grafted_for_vulkan(job: Job) -> bool:
+    return job.is_grafted and _is_for_vulkan(job)
+
+
 def _needs_declarations(job: Job) -> bool:
     return job.is_grafted or job.is_for_python
 
@@ -100,12 +104,17 @@ _HOOKS = (
     Hook("stream", _needs_declarations, _on_job("_reflection.describe_arguments")),
     Hook("stream", _is_for_vulkan, _on_job("_mends.replay.mend")),
     Hook("executable-sources", _asks_for(_fixes.TARGETS), _on_module("_placement.empty_idle_variants")),
+    Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.words.find")),
+    Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.reductions.mend")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.races.mend")),
     Hook("executable-configurations", _needs_offsets, _on_job("_offsets.finalize_job")),
     Hook("executable-configurations", _asks_for(_fixes.LIBRARIES), _on_module("_outside.system.retarget")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.fallback.mend")),  # last: it runs the next phase
     Hook("executable-targets", _asks_for(_fixes.TARGETS), _on_module("_placement.keep_unlinked")),
     Hook("executable-targets", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.pad_variants")),
+    Hook("hal", _asks_for(_fixes.WORDS), _on_job("_mends.words.mend")),
+    Hook("hal", _is_grafted_for_vulkan, _on_module("_empty_sizes.allow")),
+    Hook("hal", _is_grafted_for_vulkan, _on_module("_reuse.keep_large_buffers")),
 )
 
 

@@ -1,31 +1,42 @@
 """The only module that touches `iree.runtime`: devices, and buffers on them."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from iree import runtime as rt
-from iree.runtime import _binding
 from numpy.typing import NDArray
 
+from iree_graft import _versions
+from iree_graft._declarations import POOLED_BYTES
 from iree_graft._outside.callbacks import MODULE, Callback
 from iree_graft._outside.plugins import offered
 from iree_graft.errors import DeviceError
 
+_versions.require("runtime")
+
+from iree import runtime as rt  # noqa: E402
+from iree.runtime import _binding  # noqa: E402
+
 # What IREE's generated code assumes of every buffer.
 ALIGNMENT = 64
 _SMALLEST_LOAN = 16384  # bytes; fewer are copied faster than they are imported
+_PIECE = 8 << 20  # bytes of a large transfer
 
 _DRIVERS = {"cpu": "local-task", "vulkan": "vulkan"}
-_DEVICE_MEMORY = int(rt.MemoryType.DEVICE_LOCAL)
-_HOST_MEMORY = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
-_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
-_READ_BACK = int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED)
+_Memory = rt.MemoryType
+_DEVICE_MEMORY = int(_Memory.DEVICE_LOCAL)
+_HOST_MEMORY = int(_Memory.HOST_LOCAL | _Memory.DEVICE_VISIBLE)
+_UNMAPPED = int(rt.BufferUsage.DEFAULT)
+_MAPPED = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
+_STAGING = int(rt.BufferUsage.TRANSFER | rt.BufferUsage.MAPPING_SCOPED)
 _KINDS = {"i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX", "b": "BOOL", "V": "BFLOAT"}
 
 Arguments = rt.VmVariantList
+View = rt.HalBufferView
 Trace = Callable[[str, list[NDArray[Any]]], None]
 ERRORS = (RuntimeError, ValueError, IndexError, MemoryError, NotImplementedError)  # what IREE's statuses become
 
@@ -56,9 +67,13 @@ def describe_device(driver: str, device_id: int) -> str:
 @functools.cache
 def element_type(dtype: np.dtype[Any]) -> int:
     name = f"{_KINDS.get(dtype.kind)}_{dtype.itemsize * 8}"
-    if not hasattr(rt.HalElementType, name) or (dtype.kind == "V" and dtype.name != "bfloat16"):
+    if not hasattr(rt.HalElementType, name) or not dtype.isnative or (dtype.kind == "V" and dtype.name != "bfloat16"):
         raise TypeError(f"IREE has no tensors of {dtype}")
     return getattr(rt.HalElementType, name)
+
+
+def dtype_of(view: Any) -> np.dtype[Any]:
+    return _dtype(view.element_type)
 
 
 @functools.cache
@@ -82,44 +97,104 @@ class Device:
         except ERRORS as error:
             raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
         self._allocator = self.hal.allocator
+        # Where the host can write to the device's own memory, an upload needs no trip through the queue. On a
+        # discrete GPU that window may be small, so only what the driver's pool serves goes there.
+        kind = self._allocator.allocate_buffer(_DEVICE_MEMORY, _UNMAPPED, ALIGNMENT).memory_type()
+        is_visible, is_shared = (kind & int(bit) == int(bit) for bit in (_Memory.HOST_VISIBLE, _Memory.HOST_CACHED))
+        self._mappable_bytes = sys.maxsize if self.is_host or is_shared else POOLED_BYTES * is_visible
 
     def upload(self, array: NDArray[Any], loans: list[NDArray[Any]] | None) -> Any:
         """A buffer view with the array's contents. Given `loans`, the array may be lent, and joins them."""
-        element = element_type(array.dtype)
-        data = array.ravel().view(np.uint8) if array.size else aligned_bytes(ALIGNMENT)  # Vulkan has no empty buffer
-        can_lend = self.is_host and len(data) >= _SMALLEST_LOAN and data.flags.writeable
+        element, size = element_type(array.dtype), array.nbytes
+        if self.is_host and 0 < size < _SMALLEST_LOAN and array.flags.c_contiguous:
+            return self._allocator.allocate_buffer_copy(_DEVICE_MEMORY, _MAPPED, self.hal, array, element)
+        data = array.ravel().view(np.uint8) if size else aligned_bytes(ALIGNMENT)  # Vulkan has no empty buffer
+        can_lend = self.is_host and size >= _SMALLEST_LOAN and data.flags.writeable
         if loans is not None and can_lend and data.ctypes.data % ALIGNMENT == 0:
             # Through DLPack the runtime holds a reference to `data` for just as long as it uses it.
             buffer = self.hal.from_dlpack_capsule(data.__dlpack__()).get_buffer()
             loans.append(data)
-        else:
-            usage = _USAGE if self.is_host else int(rt.BufferUsage.DEFAULT)
+        elif size <= max(self._mappable_bytes, POOLED_BYTES):
+            usage = _MAPPED if size <= self._mappable_bytes and self._mappable_bytes else _UNMAPPED
             buffer = self._allocator.allocate_buffer_copy(_DEVICE_MEMORY, usage, self.hal, data)
+        else:
+            buffer = self._allocator.allocate_buffer(_DEVICE_MEMORY, _UNMAPPED, size)
+            self._write_in_pieces(data, buffer)
         return rt.HalBufferView(buffer, array.shape, element)
 
-    def download(self, results: rt.VmVariantList, position: int) -> Any:
-        """A result as an array, or as a Python number if it is a scalar."""
-        found = results.get_variant(position)
-        if not isinstance(found, rt.VmRef):
-            return found
-        view = found.deref(rt.HalBufferView, True)
-        if view is None:
-            raise DeviceError(f"result {position} is neither a tensor nor a scalar")
-        return self.read(view)
+    def duplicate(self, view: Any) -> Any:
+        source = view.get_buffer()
+        target = self._allocator.allocate_buffer(
+            _DEVICE_MEMORY, _MAPPED if self.is_host else _UNMAPPED, source.byte_length()
+        )
+        self._copy(source, 0, target, 0, view.byte_length).wait(1)
+        return rt.HalBufferView(target, view.shape, view.element_type)
 
     def read(self, view: Any) -> NDArray[Any]:
         """The contents of a buffer view. On the CPU the array is the buffer's own memory."""
-        shape, dtype, size = view.shape, _dtype(view.element_type), view.byte_length
+        shape, dtype, size = view.shape, dtype_of(view), view.byte_length
         if not size:
             return np.empty(shape, dtype)
-        buffer = view.get_buffer()
-        if not self.is_host:  # the bindings' own read-back imports host memory, which lavapipe refuses
-            staging = self._allocator.allocate_buffer(_HOST_MEMORY, _READ_BACK, buffer.byte_length())
-            done = self.hal.create_semaphore(0)
-            self.hal.queue_copy(buffer, staging, [], [(done, 1)])
+        if self.is_host:
+            return view.map().asarray(shape, dtype)
+        if size > POOLED_BYTES:
+            return self._read_in_pieces(view.get_buffer(), size).view(dtype).reshape(shape)
+        # The bindings' own read-back imports host memory, which lavapipe refuses.
+        staging = self._allocator.allocate_buffer(_HOST_MEMORY, _STAGING, size)
+        self._copy(view.get_buffer(), 0, staging, 0, size).wait(1)
+        return staging.map().asarray(shape, dtype)
+
+    def _copy(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> Any:
+        """Start a copy. The semaphore is 1 when it is done."""
+        commands, done = rt.HalCommandBuffer(self.hal), self.hal.create_semaphore(0)
+        commands.copy(source, target, source_offset, target_offset, size, end=True)
+        self.hal.queue_execute(commands, [], [(done, 1)])
+        return done
+
+    # Pieces come from the driver's pool, where staging memory for the whole would be pinned anew in each call.
+    # The host works on one piece while the device copies the other.
+
+    def _write_in_pieces(self, data: NDArray[np.uint8], buffer: Any) -> None:
+        running = []
+        for start in range(0, len(data), _PIECE):
+            piece = data[start : start + _PIECE]
+            staging = self._allocator.allocate_buffer_copy(_HOST_MEMORY, _STAGING, self.hal, piece)
+            running.append(self._copy(staging, 0, buffer, start, len(piece)))
+            if len(running) > 1:
+                running.pop(0).wait(1)
+        running[0].wait(1)
+
+    def _read_in_pieces(self, buffer: Any, size: int) -> NDArray[np.uint8]:
+        def fetch(start: int) -> tuple[Any, Any]:
+            staging = self._allocator.allocate_buffer(_HOST_MEMORY, _STAGING, min(_PIECE, size - start))
+            return staging, self._copy(buffer, start, staging, 0, staging.byte_length())
+
+        data, following = aligned_bytes(size), fetch(0)
+        for start in range(0, size, _PIECE):
+            staging, done = following
+            if start + _PIECE < size:
+                following = fetch(start + _PIECE)
             done.wait(1)
-            buffer = staging
-        return buffer.map().asarray(shape, dtype)
+            data[start : start + _PIECE] = staging.map().asarray([staging.byte_length()], data.dtype)
+        return data
+
+
+def result_at(results: rt.VmVariantList, position: int) -> Any:
+    """A buffer view, or a Python number."""
+    found = results.get_variant(position)
+    if not isinstance(found, rt.VmRef):
+        return found
+    view = found.deref(rt.HalBufferView, True)
+    if view is None:
+        raise DeviceError(f"result {position} is neither a tensor nor a scalar")
+    return view
+
+
+def tool(name: str) -> Path:
+    """One of the runtime's programs."""
+    from iree.runtime import benchmark
+
+    return Path(benchmark.benchmark_exe()).with_name(name)
 
 
 def _with_plugins(uri: str, plugins: tuple[int, ...]) -> Any:

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _PHASE = "executable-targets"
 _TRANSLATE = "hal.executable.variant(builtin.module(iree-codegen-linalg-to-spirv-pipeline))"
-_THREADS = 64  # every Vulkan device has at least 128
 
 
 def mend(job: "Job") -> None:
@@ -52,35 +51,12 @@ def _translates(executable: ir.Operation) -> bool:
 def _mend(job: "Job", executable: ir.Operation) -> None:
     """If scalar loops do not compile either, the executable stays as it is, and IREE will say why."""
     _holder, (copy,) = shaders.copies([executable])
-    changed = [function.attributes["sym_name"].value for function in shaders.functions(copy) if _use_loops(function)]
+    changed = [
+        function.attributes["sym_name"].value for function in shaders.functions(copy) if shaders.use_loops(function)
+    ]
     if changed and _translates(copy):
         for function in shaders.functions(executable):
-            if _use_loops(function):
+            if shaders.use_loops(function):
                 name = function.attributes["sym_name"].value
                 shaders.note(job, "fallback", function, f"{name} did not compile with vectors; it has scalar loops")
         races.mend_executable(job, executable)
-
-
-def _use_loops(function: ir.Operation) -> bool:
-    configured = [op for op in _walk.nested(function) if "lowering_config" in op.attributes]
-    structured = [op for op in configured if op.name.startswith("linalg.")]
-    if not structured:
-        return False
-    # Where IREE has configured every op, the root is the last that reduces.
-    root = next((op for op in reversed(structured) if not all(_loops(op))), structured[-1])
-    for op in configured:
-        del op.attributes["lowering_config"]
-    parallel = [loop for loop, is_parallel in enumerate(_loops(root)) if is_parallel]
-    by_thread = [int(loop in parallel[-1:]) for loop in range(max(parallel, default=-1) + 1)]
-    by_workgroup = [_THREADS if is_last else int(loop in parallel) for loop, is_last in enumerate(by_thread)]
-    tiles = [by_workgroup, by_thread] if parallel else []
-    root.attributes["lowering_config"] = ir.Attribute.parse(f"#iree_codegen.lowering_config<tile_sizes = {tiles}>")
-    shaders.configure(function, shaders.DISTRIBUTE, [_THREADS if parallel else 1, 1, 1])
-    return True
-
-
-def _loops(op: ir.Operation) -> list[bool]:
-    """Whether each loop is parallel. A named op has its result's loops first, and all but a fill reduce after that."""
-    if "iterator_types" in op.attributes:
-        return ["parallel" in str(kind) for kind in op.attributes["iterator_types"]]
-    return [True] * op.operands[len(op.operands) - 1].type.rank + [False] * (op.name != "linalg.fill")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from iree.compiler import ir, passmanager
 from iree.compiler.dialects import iree_codegen
 
+from iree_graft import _walk
 from iree_graft._fixes import children
 from iree_graft._locations import describe
 from iree_graft._report import Mend
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 NO_PIPELINE = "#iree_codegen.no_pipeline"
 DISTRIBUTE = "#iree_gpu.spirv_pipeline<BaseDistribute>"  # scalar loops, dealt out to the threads in turn
+_THREADS = 64  # every Vulkan device has at least 128
 
 
 def executables(module: ir.Operation) -> list[ir.Operation]:
@@ -72,3 +74,29 @@ def replace(old: ir.Operation, new: ir.Operation) -> None:
 
 def note(job: "Job", name: str, op: ir.Operation, detail: str) -> None:
     job.scope.report.mends.append(Mend(name, describe(op.location), detail))
+
+
+def use_loops(function: ir.Operation) -> bool:
+    """Configure it for scalar loops, which may then need barriers. False if it has no linalg op at its root."""
+    configured = [op for op in _walk.nested(function) if "lowering_config" in op.attributes]
+    structured = [op for op in configured if op.name.startswith("linalg.")]
+    if not structured:
+        return False
+    # Where IREE has configured every op, the root is the last that reduces.
+    root = next((op for op in reversed(structured) if not all(_loops(op))), structured[-1])
+    for op in configured:
+        del op.attributes["lowering_config"]
+    parallel = [loop for loop, is_parallel in enumerate(_loops(root)) if is_parallel]
+    by_thread = [int(loop in parallel[-1:]) for loop in range(max(parallel, default=-1) + 1)]
+    by_workgroup = [_THREADS if is_last else int(loop in parallel) for loop, is_last in enumerate(by_thread)]
+    tiles = [by_workgroup, by_thread] if parallel else []
+    root.attributes["lowering_config"] = ir.Attribute.parse(f"#iree_codegen.lowering_config<tile_sizes = {tiles}>")
+    configure(function, DISTRIBUTE, [_THREADS if parallel else 1, 1, 1])
+    return True
+
+
+def _loops(op: ir.Operation) -> list[bool]:
+    """Whether each loop is parallel. A named op has its result's loops first, and all but a fill reduce after that."""
+    if "iterator_types" in op.attributes:
+        return ["parallel" in str(kind) for kind in op.attributes["iterator_types"]]
+    return [True] * op.operands[len(op.operands) - 1].type.rank + [False] * (op.name != "linalg.fill")

@@ -1,0 +1,156 @@
+"""A call of a compiled function."""
+
+import contextlib
+import os
+import select
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iree_graft._arrays import DeviceArray
+from iree_graft._declarations import FRESH_RESULTS, Declaration, as_array
+from iree_graft._iree_runtime import ERRORS, Arguments, Device, View, cause, dtype_of, result_at
+from iree_graft._session import Session
+from iree_graft.errors import DeviceError, SignatureError
+
+_LONGEST_LOAN = 10.0  # seconds
+_BRIEF = 80e-6  # seconds; a call that is shorter would notice three system calls
+_NO_PRIORITY = os.sched_param(0)
+
+
+class Function:
+    """An entry point. `signature` is None for a torch or ONNX model that stock IREE compiled."""
+
+    def __init__(self, session: Session, name: str, handle: Any, declaration: str | None) -> None:
+        self.name = name
+        self.signature = signature = Declaration.parse(name, declaration) if declaration else None
+        self._read_only = {at for at, entry in enumerate(signature.inputs if signature else ()) if entry.read_only}
+        self._handle = handle
+        self._session = session
+        self._has_fresh_results = FRESH_RESULTS in handle.reflection
+        self._is_brief = False
+
+    def __repr__(self) -> str:
+        return f"<function {self.signature or self.name}>"
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """The result as a new array; several as a tuple."""
+        return self._call(arguments, named, False)
+
+    def on_device(self, /, *arguments: Any, **named: Any) -> Any:
+        """As a call, but tensors that come out stay on the device, as `DeviceArray`s."""
+        return self._call(arguments, named, True)
+
+    def _call(self, arguments: tuple[Any, ...], named: dict[str, Any], stays: bool) -> Any:
+        signature = self.signature
+        if signature is None:
+            if named:
+                raise SignatureError(f"{self.name} is stored without its inputs' names; pass them by position")
+            values = [as_array(argument) for argument in arguments]
+        else:
+            values = signature.check(signature.bind(arguments, named) if named else arguments)
+        loans: list[NDArray[Any]] = []
+        try:
+            # A result that stays may be an argument's own memory, and the caller is free to change that.
+            results = self._invoke(values, None if stays else loans)
+            for position in range(len(results)):
+                results[position] = self._convert(results, position, values, loans, stays)
+        except ERRORS as error:
+            text = cause(error)
+            if "mismatch" in text and "INVALID_ARGUMENT" in text:  # the module checks what we could not
+                raise SignatureError(f"{self.name}: {text}") from None
+            if "empty buffer range" in text or "size must be non-zero" in text:
+                text = "a size is 0, which Vulkan takes only in a module with grafted kernels"
+            raise DeviceError(f"{self.name} failed: {text}") from None
+        if loans:
+            _await_return(loans)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _invoke(self, values: list[Any], loans: list[NDArray[Any]] | None) -> list[Any]:
+        session = self._session
+        device, context, lock = session.start()
+        inputs, outputs = Arguments(len(values)), Arguments(1)
+        for position, value in enumerate(values):
+            if isinstance(value, np.ndarray):
+                inputs.push_ref(device.upload(value, loans if position in self._read_only else None))
+            elif isinstance(value, DeviceArray):
+                inputs.push_ref(self._pass(value, position, device))
+            elif isinstance(value, float):
+                inputs.push_float(value)
+            else:
+                inputs.push_int(value)
+        with lock:
+            if session.spares:
+                session.recycle(context)
+            # The worker that wakes us signals twice. If we took its core in between, we would spin for a whole tick.
+            yields = not self._is_brief and _change_policy(os.SCHED_OTHER, os.SCHED_BATCH)
+            start = time.perf_counter()
+            try:
+                context.invoke(self._handle, inputs, outputs)
+            except ERRORS:
+                if not session.failures:
+                    raise
+            finally:
+                self._is_brief = time.perf_counter() - start < _BRIEF
+                if yields:
+                    _change_policy(os.SCHED_BATCH, os.SCHED_OTHER)
+            if session.failures:
+                raise session.failures.pop()
+        return [result_at(outputs, position) for position in range(len(outputs))]
+
+    def _pass(self, array: DeviceArray, position: int, device: Device) -> Any:
+        if array._device.hal is not device.hal or not array.size:
+            return device.upload(array.numpy(), None)
+        if position not in self._read_only:
+            return device.duplicate(array._view)
+        if not self._has_fresh_results:
+            array._on_release = None  # a result, or work that goes on, may hold its buffer
+        return array._view
+
+    def _convert(
+        self, results: list[Any], position: int, values: list[Any], loans: list[NDArray[Any]], stays: bool
+    ) -> Any:
+        view, entry = results[position], self.signature and self.signature.outputs[position]
+        if type(view) is not View:
+            return bool(view) if entry and entry.element == "i1" else view
+        device, dtype = self._session.start()[0], dtype_of(view)
+        # Buffers do not keep their sign.
+        wanted = entry.dtype if entry and entry.dtype is not None and entry.dtype.itemsize == dtype.itemsize else dtype
+        if stays:
+            return DeviceArray(device, view, wanted, self._session.release if self._has_fresh_results else None)
+        array = device.read(view)
+        if not device.is_host:
+            if self._has_fresh_results:
+                self._session.release(view)
+        elif (loans or position or DeviceArray in map(type, values)) and any(
+            np.may_share_memory(array, other) for other in (*loans, *results[:position], *_memories(values))
+        ):
+            array = array.copy()
+        return array if wanted is dtype else array.view(wanted)
+
+
+def _memories(values: list[Any]) -> list[NDArray[Any]]:
+    return [x._device.read(x._view) for x in values if isinstance(x, DeviceArray) and x._device.is_host]
+
+
+def _change_policy(old: int, new: int) -> bool:
+    """Of the calling thread, if that has the old one and the system lets us."""
+    with contextlib.suppress(OSError):
+        if os.sched_getscheduler(0) == old:
+            os.sched_setscheduler(0, new, _NO_PRIORITY)
+            return True
+    return False
+
+
+def _await_return(loans: list[NDArray[Any]]) -> None:
+    """A function that updates the module's state may return while that work still reads the caller's arrays."""
+    start = time.monotonic()
+    while loans and (waited := time.monotonic() - start) < _LONGEST_LOAN:
+        if sys.getrefcount(loans[-1]) > 2:
+            # The worker needs the interpreter's lock to let go. time.sleep would take 50 µs at the least.
+            select.select((), (), (), waited / 8 if waited > 1e-3 else 0)
+        else:
+            loans.pop()
