@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import validation
 
 import iree_graft as gr
 
@@ -16,6 +17,16 @@ INSTALL = "sudo apt-get install mesa-vulkan-drivers libvulkan1"
 # The tools of the environment that runs the tests, whether or not it is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ["GRAFT_CACHE_MB"] = "0"  # every test really compiles
+
+VALIDATION = validation.Log() if validation.is_installed() else None
+
+
+@pytest.fixture(autouse=True)
+def validated():
+    """Any test fails if the validation layer found an error while it ran."""
+    yield
+    if VALIDATION and (errors := VALIDATION.take()):
+        pytest.fail(f"{len(errors)} Vulkan validation error(s); the first:\n{errors[0]}", pytrace=False)
 
 
 def lack(reason):
@@ -37,6 +48,13 @@ def vulkan():
 @pytest.fixture(params=["cpu", "vulkan"], scope="session")
 def target(request):
     return request.getfixturevalue("vulkan") if request.param == "vulkan" else "cpu"
+
+
+@pytest.fixture
+def validation_log(vulkan):
+    if VALIDATION is None:
+        lack("no Vulkan validation layer; install it with: sudo apt-get install vulkan-validationlayers")
+    return VALIDATION
 
 
 @pytest.fixture(scope="session")

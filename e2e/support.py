@@ -8,6 +8,7 @@ import pytest
 import iree_graft as gr
 
 CPU_FLAGS = list(gr.devices()[0].flags)
+BASELINE = ["--iree-vulkan-target=vp_android_baseline_2022"]  # IREE's default, with 32-bit types only
 
 
 def random(*shape, dtype=np.float32, seed=None):

@@ -118,7 +118,8 @@ class Program:
         scalars = "".join(f"%x{n}: {value.element}, " for n, (value, _) in enumerate(inputs))
         name = self.emit(
             f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} ins({names} : {types}) "
-            f"outs({init} : {kind}) {{\n^bb0({scalars}%out: {element}):\n{body}\nlinalg.yield %y : {element}\n}} -> {kind}"
+            f"outs({init} : {kind}) {{\n^bb0({scalars}%out: {element}):\n{body}\n"
+            f"linalg.yield %y : {element}\n}} -> {kind}"
         )
         return Value(name, sizes, np.asarray(array, DTYPES[element]), element)
 

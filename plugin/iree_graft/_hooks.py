@@ -112,6 +112,7 @@ _HOOKS = (
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.fallback.mend")),  # last: it runs the next phase
     Hook("executable-targets", _asks_for(_fixes.TARGETS), _on_module("_placement.keep_unlinked")),
     Hook("executable-targets", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.pad_variants")),
+    Hook("executable-targets", _is_grafted_for_vulkan, _on_module("_spirv_version.complete")),
     Hook("hal", _asks_for(_fixes.WORDS), _on_job("_mends.words.mend")),
     Hook("hal", _is_grafted_for_vulkan, _on_module("_empty_sizes.allow")),
     Hook("hal", _is_grafted_for_vulkan, _on_module("_reuse.keep_large_buffers")),

@@ -1,0 +1,128 @@
+"""What stock IREE gets wrong on Vulkan is mended with no rule, and nothing else is touched."""
+
+import json
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pytest
+from hunt import faults
+from random_programs import Program
+from support import BASELINE, assert_close, random
+
+import iree_graft as gr
+
+PLUGIN = f"--iree-load-plugin={gr.plugin_path()}"
+
+
+def centred(name, rows, columns, axis=0):
+    """Subtracts the sums along an axis."""
+    x, sums = f"tensor<{rows}x{columns}xf32>", f"tensor<{(columns, rows)[axis]}xf32>"
+    return f"""func.func @{name}(%x: {x}) -> {x} {{
+      %zero = arith.constant dense<0.0> : {sums}
+      %sums = linalg.reduce {{ arith.addf }} ins(%x : {x}) outs(%zero : {sums}) dimensions = [{axis}]
+      %empty = tensor.empty() : {x}
+      %wide = linalg.broadcast ins(%sums : {sums}) outs(%empty : {x}) dimensions = [{axis}]
+      %y = arith.subf %x, %wide : {x}
+      return %y : {x}
+    }}"""
+
+
+DEPTHWISE = """func.func @depthwise(%x: tensor<1x6x11x15xf32>, %w: tensor<6x2x2xf32>) -> tensor<1x6x10x14xf32> {
+  %zero = arith.constant dense<0.0> : tensor<1x6x10x14xf32>
+  %y = linalg.generic {iterator_types = ["parallel", "parallel", "parallel", "parallel", "reduction", "reduction"],
+      indexing_maps = [affine_map<(n, i, j, c, p, q) -> (n, c, i + p, j + q)>,
+        affine_map<(n, i, j, c, p, q) -> (c, p, q)>, affine_map<(n, i, j, c, p, q) -> (n, c, i, j)>]}
+      ins(%x, %w : tensor<1x6x11x15xf32>, tensor<6x2x2xf32>) outs(%zero : tensor<1x6x10x14xf32>) {
+  ^bb0(%a: f32, %b: f32, %sum: f32):
+    %product = arith.mulf %a, %b : f32
+    %next = arith.addf %sum, %product : f32
+    linalg.yield %next : f32
+  } -> tensor<1x6x10x14xf32>
+  return %y : tensor<1x6x10x14xf32>
+}"""
+JOIN = """func.func @join(%x: tensor<8xf32>, %y: tensor<8xf32>) -> tensor<16xf32> {
+  %z = tensor.concat dim(0) %x, %y : (tensor<8xf32>, tensor<8xf32>) -> tensor<16xf32>
+  return %z : tensor<16xf32>
+}"""
+WIDE = """func.func @wide(%x: tensor<64xi64>, %y: tensor<32x64xf32>) -> tensor<32x64xf32> {
+  %z = linalg.generic {iterator_types = ["parallel", "parallel"], indexing_maps = [affine_map<(i, j) -> (j)>,
+        affine_map<(i, j) -> (i, j)>]} ins(%x : tensor<64xi64>) outs(%y : tensor<32x64xf32>) {
+  ^bb0(%a: i64, %b: f32):
+    %real = arith.sitofp %a : i64 to f32
+    %product = arith.mulf %real, %b : f32
+    linalg.yield %product : f32
+  } -> tensor<32x64xf32>
+  return %z : tensor<32x64xf32>
+}"""
+NARROW = """func.func @narrow(%x: tensor<?xi8>, %y: tensor<7xi16>) -> (tensor<?xi8>, tensor<7xi16>) {
+  %a = arith.addi %x, %x : tensor<?xi8>
+  %b = arith.muli %y, %y : tensor<7xi16>
+  return %a, %b : tensor<?xi8>, tensor<7xi16>
+}"""
+
+
+@pytest.fixture(scope="module")
+def mended(vulkan, tmp_path_factory):
+    """Through the plugin flag, for IREE's default target."""
+    folder = tmp_path_factory.mktemp("mended")
+    (folder / "m.mlir").write_text("\n".join([centred("columns", 19, 41), DEPTHWISE, JOIN, WIDE, NARROW]))
+    command = ["iree-compile", PLUGIN, "--graft-report=r.json", "--iree-hal-target-device=vulkan", "m.mlir", "-o", "m"]
+    assert subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr == ""
+    return gr.load(folder / "m", device="vulkan"), json.loads((folder / "r.json").read_text())["mends"]
+
+
+def test_the_report_lists_the_mends(mended):
+    assert Counter(mend["kind"] for mend in mended[1]) == {"race": 2, "replay": 1, "fallback": 1, "words": 2}
+    assert all(mend["location"].startswith("m.mlir:") for mend in mended[1])
+
+
+def test_threads_that_share_workgroup_memory(mended):
+    x = random(19, 41)
+    assert_close(mended[0].columns(x), x - x.sum(0))
+
+
+def test_threads_that_share_a_result(mended):
+    x, w = random(1, 6, 11, 15), random(6, 2, 2)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (2, 2), (2, 3))
+    assert_close(mended[0].depthwise(x, w), np.einsum("ncijpq,cpq->ncij", windows, w))
+
+
+def test_copies_alone_use_the_buffers_of_each_call(mended):
+    given = [random(2, 8, seed=seed) for seed in range(4)]
+    results = [mended[0].join.on_device(*pair) for pair in given]  # all alive, so no buffer is used twice
+    for pair, result in zip(given, results, strict=True):
+        np.testing.assert_array_equal(result, pair.ravel())
+
+
+def test_vectors_of_an_emulated_type(mended):
+    x, y = np.arange(-32, 32) * 1000, random(32, 64)
+    assert_close(mended[0].wide(x, y), x * y)
+
+
+@pytest.mark.parametrize("length", [1, 6, 8, 67])
+def test_narrow_tensors_that_end_within_a_word(mended, length):
+    x, y = random(length, dtype=np.int8), random(7, dtype=np.int16)
+    for result, expected in zip(mended[0].narrow(x, y), (x + x, y * y), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
+def test_a_subgroup_reduction_over_columns(vulkan):
+    module, x = gr.compile(centred("main", 128, 96), rules=[], target="vulkan"), random(128, 96)
+    assert "reduction" in [mend.kind for mend in module.report.mends]
+    assert_close(module(x), x - x.sum(0))
+
+
+def test_a_sound_program_stays_stock_irees(vulkan, tmp_path):
+    (tmp_path / "m.mlir").write_text(centred("odd", 19, 41, axis=1) + centred("even", 96, 128, axis=1) + WIDE + NARROW)
+    command = ["iree-compile", "m.mlir", *gr.devices()[1].flags]
+    stock, ours = (
+        subprocess.run([*command, *more], cwd=tmp_path, capture_output=True, check=True).stdout
+        for more in ([], [PLUGIN])
+    )
+    assert stock == ours
+
+
+@pytest.mark.parametrize(("seeds", "flags"), [(range(16), []), (range(16, 28), BASELINE)], ids=["device", "baseline"])
+def test_random_programs(vulkan, seeds, flags):
+    assert faults([Program(seed) for seed in seeds], flags) == {}
