@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith
+from iree.compiler.dialects import arith, hal
 
 from iree_graft import _walk
 from iree_graft._fixes import children
 
-ALLOCA = "hal.device.queue.alloca"
-DISPATCH = "hal.command_buffer.dispatch"
+ALLOCA = hal.DeviceQueueAllocaOp.OPERATION_NAME
+DISPATCH = hal.CommandBufferDispatchOp.OPERATION_NAME
 
 
 def host_ops(module: ir.Operation) -> list[ir.Operation]:
@@ -29,7 +29,7 @@ def index(number: int) -> ir.Value:
 
 def ranges(op: ir.Operation) -> list[tuple[int, int]]:
     """Where each binding's offset and length are among the operands of a dispatch or a binding table."""
-    count, end = op.attributes["operandSegmentSizes"][len(op.attributes["operandSegmentSizes"]) - 1], len(op.operands)
+    count, end = len(op.opview.binding_lengths), len(op.operands)
     return [(position - count, position) for position in range(end - count, end)]
 
 
