@@ -48,11 +48,7 @@ class Job:
         globals_ = _fixes.children(self.module, "util.global")
         devices = (op for op in globals_ if str(op.attributes["type"]) == "!hal.device")
         texts = [
-            *(
-                flag
-                for flag in self.progress.invocation.session._session.get_flags()
-                if flag.startswith("--iree-hal-target-")
-            ),
+            *(flag for flag in self.progress.invocation.session.flags() if flag.startswith("--iree-hal-target-")),
             str(self.module.attributes.get("hal.device.targets", "")),
             *(str(op.attributes.get("initial_value", "")) for op in devices),
         ]
