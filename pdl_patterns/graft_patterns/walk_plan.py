@@ -1,0 +1,86 @@
+"""How the lines of a tensor are dealt out to workgroups, threads and lanes. Sizes are ints or run-time values."""
+
+from typing import Any, NamedTuple
+
+import iree_graft as gr
+import iree_graft.language as gl
+from iree_graft import f32
+
+_CPU_GRAIN = 32768  # elements that are worth waking a core for
+_CPU_UNITS = 16  # with fewer lines than this, long ones are cut into chunks
+_CPU_CHUNK = 65536
+_GPU_THREADS = 1 << 18  # enough to fill a large GPU
+_GPU_CHUNKS = 1024
+_GPU_SHARE = 8  # the elements of a short line that one thread takes
+
+
+class Plan(NamedTuple):
+    """For a tensor [A, 1, N], whose lines are contiguous, or with `across` [A, N, B], where each lane has a line."""
+
+    across: bool
+    length: Any  # of a line
+    columns: Any  # B, or 1
+    width: int  # lanes
+    team: int  # threads that share a line
+    threads: int
+    held: bool  # whether a line fits in its team's registers
+    chunk: Any  # the length of a line's parts
+    chunks: Any
+    units_each: Any  # a unit is one chunk of `width` lines side by side, or of one contiguous line
+
+    @property
+    def step(self) -> int:
+        """How far a team moves along its line with one vector for each thread."""
+        return 1 if self.across else self.team * self.width
+
+    @property
+    def is_split(self) -> bool:
+        """Whether a line can have several chunks."""
+        return not isinstance(self.chunks, int) or self.chunks > 1
+
+
+def is_static(*sizes: Any) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def power_of_two(size: int) -> int:
+    """The smallest that is at least `size`."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split: bool = True) -> Plan:
+    length, columns = shape[1:] if across else (shape[2], 1)
+    width, team, threads = _gpu_shape(target, shape, across) if target.is_gpu else _cpu_shape(target, across, columns)
+    step = 1 if across else team * width
+    lines = gl.maximum(shape[0] * gl.cdiv(columns, width), 1)
+    if target.is_gpu:
+        least, wanted = (32, _GPU_THREADS) if across else (max(32 * team, 2048), _GPU_THREADS // team)
+        most = min(wanted, _GPU_CHUNKS // 8 if across else _GPU_CHUNKS)
+    else:
+        least, wanted, most = _CPU_CHUNK // (width if across else 1), _CPU_UNITS, _CPU_UNITS
+    chunks, chunk = 1, length
+    if may_split and not (is_static(length) and length < 2 * least) and not (is_static(lines) and 2 * lines > wanted):
+        chunks = gl.maximum(gl.minimum(length // least, wanted // lines, most), 1)
+        chunk = gl.maximum(gl.cdiv(length, chunks * step), 1) * step
+        chunks = gl.maximum(gl.cdiv(length, chunk), 1)
+    registers = 32 // width if target.is_gpu else target.vector_registers // 2 * target.lanes(f32) // width
+    held = is_static(length, chunks) and chunks == 1 and 0 < length <= registers * step
+    each = threads // team if target.is_gpu else gl.cdiv(_CPU_GRAIN, gl.maximum(chunk * (width if across else 1), 16))
+    return Plan(across, length, columns, width, team, threads, held, chunk, chunks, each)
+
+
+def _cpu_shape(target: gr.Target, across: bool, columns: Any) -> tuple[int, int, int]:
+    lanes = target.lanes(f32)
+    if not across:
+        return lanes, 1, 1
+    return (min(4 * lanes, power_of_two(columns + 1) // 2) if is_static(columns) else 2 * lanes), 1, 1
+
+
+def _gpu_shape(target: gr.Target, shape: tuple[Any, ...], across: bool) -> tuple[int, int, int]:
+    usual = min(128, target.max_threads)
+    if across:
+        return 1, 1, usual
+    if not is_static(length := shape[2]):
+        return 1, usual, usual
+    team = min(power_of_two(gl.cdiv(length, _GPU_SHARE)), 256, power_of_two(target.max_threads + 1) // 2)
+    return (4 if length % 4 == 0 else 1), team, (team if team >= 32 else usual)
