@@ -55,11 +55,8 @@ def network_for(target: gr.Target, dtype: gr.DType, order: Order) -> Network:
 
 def bits_for(size: Any) -> Any:
     """The least b for which 2**b is at least `size`."""
-    rest, bits = gl.maximum(size - 1, 0), 0
-    for step in (16, 8, 4, 2, 1):
-        shift = gl.where(rest >= 1 << step, step, 0)
-        rest, bits = rest >> shift, bits + shift
-    return bits + rest
+    rest = gl.maximum(size - 1, 0)
+    return sum([gl.minimum(rest // (1 << bit), 1) for bit in range(31)])
 
 
 def new_tile(net: Network) -> tuple[Memory, Callable[[Any, int], Any]]:
@@ -107,14 +104,34 @@ def _lane_stage(item: Item, mask: int) -> Item:
     return tuple([gl.where(takes, theirs, own) for own, theirs in zip(item, other, strict=True)])
 
 
-def _clean_lanes(item: Item, size: int) -> Item:
-    """Sort each bitonic run of `size` lanes."""
-    return item if size == 1 else _clean_lanes(_lane_stage(item, size // 2), size // 2)
+def _clean_lanes(items: list[Item], size: int) -> list[Item]:
+    """Sort each bitonic run of `size` lanes. Stages go across the items, since each must wait for its shuffle."""
+    lanes, part = items[0][0].width, min(items[0][0].width, 128 // items[0][0].dtype.bits)
+    if size == 1:
+        return items
+    if size < lanes or len(items) == 1:
+        return _clean_lanes([_lane_stage(item, size // 2) for item in items], size // 2)
+    # Two vectors trade lanes so that partners face each other, and no comparison is made twice. Shuffles within a
+    # register's 128-bit parts are the cheapest: `zips` brings each bit of the lane's number to the front in turn.
+    distances = [lanes >> bit for bit in range(1, (lanes // part).bit_length())]
+    trades = [[[i & ~d | d * k | lanes * (i & d > 0) for i in range(lanes)] for k in (0, 1)] for d in distances]
+    zips = [[i // part * part + (k * part + i % part) // 2 + i % 2 * lanes for i in range(lanes)] for k in (0, 1)]
+    pairs = list(zip(items[::2], items[1::2], strict=True))
+    for picks in trades + [zips] * (part.bit_length() - 1):
+        pairs = [_ordered(*pair) for pair in [_picked(pair, picks) for pair in pairs]]
+    for picks in [zips, *trades[::-1]]:
+        pairs = [_picked(pair, picks) for pair in pairs]
+    return [item for pair in pairs for item in pair]
+
+
+def _picked(pair: tuple[Item, ...], picks: list[list[int]]) -> Any:
+    return tuple([tuple([gl.pick(a, b, lanes) for a, b in zip(*pair, strict=True)]) for lanes in picks])
 
 
 def _stages(items: list[Item], flip: bool) -> list[Item]:
     """Sort a bitonic group's vectors, lane by lane. With `flip`, it is two sorted halves instead."""
-    if (half := len(items) // 2) == 0:
+    half = len(items) // 2
+    if not half:
         return items
     # The upper half may stay reversed, since it need only be bitonic.
     upper = [_crossed(item, item[0].width - 1) for item in items[: half - 1 : -1]] if flip else items[half:]
@@ -123,13 +140,13 @@ def _stages(items: list[Item], flip: bool) -> list[Item]:
 
 
 def _sort_group(items: list[Item]) -> list[Item]:
-    lanes, half = items[0][0].width, len(items) // 2
-    if half:
-        return [_clean_lanes(item, lanes) for item in _stages(_sort_group(items[:half]) + _sort_group(items[half:]), True)]
-    item = items[0]
+    lanes = items[0][0].width
     for bits in gl.unroll(lanes.bit_length() - 1):
-        item = _clean_lanes(_lane_stage(item, (2 << bits) - 1), 1 << bits)
-    return [item]
+        items = _clean_lanes([_lane_stage(item, (2 << bits) - 1) for item in items], 1 << bits)
+    for size in [2 << bits for bits in range(len(items).bit_length() - 1)]:
+        merged = [_stages(items[first : first + size], True) for first in range(0, len(items), size)]
+        items = _clean_lanes([item for run in merged for item in run], lanes)
+    return items
 
 
 def _update(memory: Memory, places: list[Any], change: Callable[[list[Item]], list[Item]]) -> None:
@@ -180,7 +197,7 @@ def clean_tile(net: Network, tile: Memory, rows: Rows, level: Any, size: Any, pa
 
     def finish(run: Any, group: Any) -> None:  # it may repeat stages, which changes nothing
         places = [run + (group << net.radix) + j for j in range(1 << net.radix)]
-        _update(tile, places, lambda items: [_clean_lanes(item, net.lanes) for item in _stages(items, False)])
+        _update(tile, places, lambda items: _clean_lanes(_stages(items, False), net.lanes))
 
     _sweep(net, rows, level, size, finish)
 

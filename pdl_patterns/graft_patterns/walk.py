@@ -130,7 +130,7 @@ class Walk(NamedTuple):
 
 
 def permute(vector: Any, lanes: list[int]) -> Any:
-    return gl.vector([vector[lane] for lane in lanes])
+    return gl.pick(vector, vector, lanes)
 
 
 def for_each_chunk(plan: Plan, outer: Any, chunks: Any, visit: Callable[[Walk], None]) -> None:
