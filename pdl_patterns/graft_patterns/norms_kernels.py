@@ -33,6 +33,9 @@ class Norm:
     def origin(self, walk: Walk, value: Source, weight: Source, count: Any) -> Any:
         return 0.0
 
+    def summing(self, walk: Walk) -> Walk:
+        return walk
+
     def term(self, x: Any, origin: Any) -> Any:
         return x
 
@@ -76,6 +79,9 @@ class Softmax(Norm):
 
     def origin(self, walk: Walk, value: Source, weight: Source, count: Any) -> Any:
         return walk.reduce(MAX, f32(_LOWEST), lambda spot: [value(spot)])[0]
+
+    def summing(self, walk: Walk) -> Walk:
+        return walk._replace(ways=gl.target().vector_registers // 8)  # more exponentials at once would spill
 
     def term(self, x: Any, origin: Any) -> Any:
         return exp_nonpositive(x - origin)
@@ -121,7 +127,7 @@ def measure_chunks(x: Tensor[T, A, P, Q], norm: Norm, across: bool, parts: Out[f
     def visit(walk: Walk) -> None:
         count = f32(walk.stop - walk.start)
         origin = norm.origin(walk, lambda spot: f32(walk.load(x, spot)), lambda _: 1, count)
-        sums = walk.reduce(SUM, f32(0), lambda s: norm.summands(norm.term(f32(walk.load(x, s)), origin)), norm.sums)
+        sums = norm.summing(walk).reduce(SUM, f32(0), lambda s: norm.summands(norm.term(f32(walk.load(x, s)), origin)), norm.sums)
         for k, value in enumerate([count, origin, *sums]):
             walk.put(parts[k], walk.chunk, gl.full(plan.width, 0.0) + value if across else value)
 
@@ -154,7 +160,7 @@ def normalize_lines(
                 walk.store(y, spot, found)
             return norm.summands(found)
 
-        scaling = norm.scaling(walk.reduce(SUM, f32(0), summands, norm.sums), count)
+        scaling = norm.scaling(norm.summing(walk).reduce(SUM, f32(0), summands, norm.sums), count)
         walk.each(lambda spot: walk.store(y, spot, scaling(walk.load(y, spot) if stashes else term(spot)), epilogue))
 
     def from_parts(walk: Walk) -> None:

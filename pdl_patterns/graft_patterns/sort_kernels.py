@@ -8,6 +8,7 @@ import iree_graft.language as gl
 from graft_patterns import sort_network as network
 from graft_patterns.sort_keys import Order
 from graft_patterns.sort_network import Item, Memory, Network, Rows, bits_for
+from graft_patterns.walk import for_each_group
 from graft_patterns.walk_plan import is_static
 from iree_graft import InOut, Out, Tensor, index
 
@@ -16,7 +17,8 @@ U = TypeVar("U", bound=Any)
 Key = TypeVar("Key", bound=Any)
 R, N, K, IR, IK, V, W, L = gr.dims("R N K IR IK V W L")
 
-_CPU_GROUPS = 512  # for each workgroup of a pass through memory
+_CPU_GROUPS = 64  # in one unit of a pass through memory
+_VECTOR_COST = 256  # in multiply-adds, for each dispatch
 
 
 def sort(x: Any, count: Any, order: Order, index_type: Any, target: gr.Target) -> tuple[Any, Any]:
@@ -62,13 +64,17 @@ class _Share(NamedTuple):
             visit((row << self.rows.bits) + column, self.row + row, self.column + column)
 
 
-def _for_each_tile(net: Network, length: Any, visit: Callable[[_Share], None]) -> None:
+def _for_each_tile(net: Network, length: Any, visit: Callable[[_Share], None], bits: Any = None) -> None:
     vectors = gl.cdiv(length, net.lanes)
-    bits = min(max(bits_for(vectors), net.radix), net.tile_bits)
+    bits = bits or min(max(bits_for(vectors), net.radix), net.tile_bits)
     together = 1 << net.tile_bits - bits
-    for block, part in gl.grid(gl.cdiv(R, together), gl.cdiv(vectors, 1 << net.tile_bits), threads=net.threads):
-        row, column = block * together, part * (1 << net.tile_bits)
+    parts = gl.cdiv(vectors, 1 << net.tile_bits)
+
+    def run(group: Any) -> None:
+        row, column = group // parts * together, group % parts * (1 << net.tile_bits)
         visit(_Share(row, column, Rows(min(together, R - row), bits, vectors - column)))
+
+    for_each_group(gl.cdiv(R, together) * parts, _VECTOR_COST << net.tile_bits, net.threads, run)
 
 
 def read_item(net: Network, order: Order, line: Any, first: Any, stop: Any) -> Item:
@@ -153,30 +159,33 @@ def merge_apart(work: InOut[Key, R, V, W, L], shift: index, net: Network, flip: 
     """The stages of a merge whose comparators reach further than a tile."""
     each, size = net.threads if gl.target().is_gpu else _CPU_GROUPS, 1 << shift + net.radix
     groups = (V >> shift + net.radix << shift) + min(V & size - 1, 1 << shift)  # those that are not all padding
-    for row, block in gl.grid(R, gl.cdiv(groups, each), threads=net.threads):
+    blocks = gl.cdiv(groups, each)
+
+    def run(number: Any) -> None:
+        row, block = divmod(number, blocks)
         memory = _in_memory(net, work, row)
         for group in range(block * each + gl.thread_id(), min(block * each + each, groups), net.threads):
             if flip:
-                run = group >> shift << shift + net.radix
-                network.flip_group(net, memory, run, run + (size >> 1), group & (1 << shift) - 1, shift)
+                first = group >> shift << shift + net.radix
+                network.flip_group(net, memory, first, first + (size >> 1), group & (1 << shift) - 1, shift)
             else:
                 network.clean_group(net, memory, network.group_start(net, group, shift), shift)
+
+    for_each_group(R * blocks, each * 64 << net.radix, net.threads, run)
 
 
 @gr.kernel
 def merge_within(work: InOut[Key, R, V, W, L], parts: index, net: Network) -> None:
     """The last stages of a merge, which sort bitonic parts of 2**parts vectors."""
-    bits = net.tile_bits
-    for row, part in gl.grid(R, gl.cdiv(V, 1 << bits), threads=net.threads):
-        share, (tile, _) = _Share(row, part << bits, Rows(1, bits, 1)), network.new_tile(net)
-        _reload(net, tile, share, work)
-        network.clean_tile(net, tile, share.rows, bits, bits, parts)
+
+    def visit(share: _Share) -> None:
+        tile, _ = network.new_tile(net)
+        share.each(net, net.tile_bits, lambda place, row, at: tile.put(place, _in_memory(net, work, row).get(at)))
+        gl.barrier()
+        network.clean_tile(net, tile, share.rows, net.tile_bits, net.tile_bits, parts)
         _spill(net, tile, share, work)
 
-
-def _reload(net: Network, tile: Memory, share: _Share, work: Any) -> None:
-    share.each(net, share.rows.bits, lambda place, row, at: tile.put(place, _in_memory(net, work, row).get(at)))
-    gl.barrier()
+    _for_each_tile(net, V * L, visit, net.tile_bits)
 
 
 @gr.kernel

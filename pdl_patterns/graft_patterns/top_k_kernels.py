@@ -9,6 +9,7 @@ from graft_patterns import sort_network as network
 from graft_patterns.sort_kernels import read_item, sort
 from graft_patterns.sort_keys import Order
 from graft_patterns.sort_network import Network, Rows, bits_for
+from graft_patterns.walk import for_each_group
 from graft_patterns.walk_plan import is_static
 from iree_graft import Out, Tensor, i32
 
@@ -52,7 +53,9 @@ def select(
 ) -> None:
     """The first K items of each of C chunks. `places`, which rise among equal values, stand for the positions."""
     size, wanted = 1 << net.tile_bits, max(bits_for(gl.cdiv(K, net.lanes)), net.radix)
-    for row, chunk in gl.grid(R, C, threads=net.threads):
+
+    def run(group: Any) -> None:
+        row, chunk = divmod(group, C)
         tile, at = network.new_tile(net)
         position = chunk * (N // C) + min(chunk, N % C)
         stop, kept = position + N // C + gl.where(chunk < N % C, 1, 0), 0
@@ -69,6 +72,8 @@ def select(
             found = at(k // net.lanes, 1)[k % net.lanes]
             values[row, chunk * K + k] = x[row, found]
             indices[row, chunk * K + k] = found if places is None else places[row, found]
+
+    for_each_group(R * C, N // C * 8, net.threads, run)
 
 
 def _sift(net: Network, order: Order, line: Any, position: Any, stop: Any, at: Callable[[Any, int], Any]) -> Any:

@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import iree_graft.language as gl
-from graft_patterns import team
+from graft_patterns import shares, team
 from graft_patterns.walk_plan import Plan, is_static
 from iree_graft import i32
+
+_CACHE_LINE = 64
+_ELEMENT_COST = 12  # in multiply-adds
 
 
 class Spot(NamedTuple):
     """Where one vector of a line is."""
 
     position: Any
+    width: int
     is_tail: bool  # it may reach past the line's end
     number: int | None = None  # in a line that is held in registers
 
@@ -33,6 +37,7 @@ class Walk(NamedTuple):
     stop: Any
     member: Any  # of the team
     is_active: Any  # spare threads go along, for the barriers, and must not write
+    ways: int = 4  # vectors in flight; a power of two
 
     def index(self, position: Any) -> tuple[Any, Any, Any]:
         return (self.outer, position, self.column) if self.plan.across else (self.outer, 0, position)
@@ -43,7 +48,7 @@ class Walk(NamedTuple):
 
     def load(self, array: Any, spot: Spot) -> Any:
         outer, middle, last = self.index(spot.position)
-        return gl.load(array[outer, middle, last:], self.plan.width, masked=spot.is_tail or self.is_ragged)
+        return gl.load(array[outer, middle, last:], spot.width, masked=spot.is_tail or self.is_ragged)
 
     def store(self, array: Any, spot: Spot, value: Any, epilogue: Any = None) -> None:
         outer, middle, last = self.index(spot.position)
@@ -56,19 +61,21 @@ class Walk(NamedTuple):
     def put(self, array: Any, position: Any, value: Any) -> None:
         """Store a result of `reduce`."""
         if self.plan.across:
-            self.store(array, Spot(position, False), value)
+            self.store(array, Spot(position, self.plan.width, False), value)
         elif self.is_active and self.member == 0:
             array[self.index(position)] = value
 
     def prefetch(self, array: Any, spot: Spot) -> None:
         """Ask for what the next unit will need at this spot."""
         outer, middle, last = self.index(spot.position)
-        gl.prefetch(array[outer, middle, last + (self.plan.width if self.plan.across else self.plan.chunk) :])
+        ahead = last + (self.plan.width if self.plan.across else self.plan.chunk)
+        for offset in gl.unroll(0, spot.width, _CACHE_LINE // array.dtype.bytes):
+            gl.prefetch(array[outer, middle, ahead + offset :])
 
     def positions(self, spot: Spot) -> Any:
         """Each lane's place in its line."""
         first = gl.cast(spot.position, i32)
-        return gl.full(self.plan.width, first) if self.plan.across else first + gl.iota(self.plan.width)
+        return gl.full(spot.width, first) if self.plan.across else first + gl.iota(spot.width)
 
     def inside(self, spot: Spot, value: Any, otherwise: Any) -> Any:
         return gl.where(self.positions(spot) < gl.cast(self.stop, i32), value, otherwise) if spot.is_tail else value
@@ -81,31 +88,49 @@ class Walk(NamedTuple):
         return lambda spot: values[spot.number]
 
     def _held_spots(self) -> list[Spot]:
-        length, step = self.plan.length, self.plan.step
-        own = self.member * self.plan.width
-        return [Spot(first + own, first + step > length, first // step) for first in gl.unroll(0, length, step)]
+        length, step, width = self.plan.length, self.plan.step, self.plan.width
+        own = self.member * width
+        return [Spot(first + own, width, first + step > length, first // step) for first in gl.unroll(0, length, step)]
 
     def fold(self, step: Callable[[Any, Spot], Any], state: Any, merge: Callable[[Any, Any], Any] | None = None) -> Any:
-        """`state = step(state, spot)` for each spot in order. With `merge`, several states overlap their latency."""
+        """`state = step(state, spot)` for each spot in order.
+
+        With `merge`, the state is a tuple of vectors, and several of them overlap their latency.
+        """
         if self.plan.held:
             return functools.reduce(step, self._held_spots(), state)
-        stride, own, start = self.plan.step, self.member * self.plan.width, self.start
+        stride, width, start = self.plan.step, self.plan.width, self.start
+        own = self.member * width
         count = self.stop - start if is_static(start, self.stop) else max(self.stop - start, 0)
-        if merge is not None and not self.plan.across and not (is_static(count) and count < 8 * stride):
-            states = [state] * 4
-            for first in range(start, start + count // (4 * stride) * (4 * stride), 4 * stride):
-                states = [step(each, Spot(first + k * stride + own, False)) for k, each in enumerate(states)]
-            state = merge(merge(states[0], states[1]), merge(states[2], states[3]))
-            start, count = start + count // (4 * stride) * (4 * stride), count % (4 * stride)
+        if merge is not None and not self.plan.across and (not is_static(count) or count >= self.ways * stride):
+            stop = start + count // (self.ways * stride) * (self.ways * stride)
+            if count >= self.ways * stride:
+                state = functools.reduce(merge, self._fold_in_ways(step, state, stop))
+            start, count = stop, count % (self.ways * stride)
         if not is_static(count) or count >= stride:
             for first in range(start, start + count // stride * stride, stride):
-                state = step(state, Spot(first + own, False))
+                state = step(state, Spot(first + own, width, False))
         if stride > 1 and count % stride != 0:
-            state = step(state, Spot(start + count // stride * stride + own, True))
+            state = step(state, Spot(start + count // stride * stride + own, width, True))
         return state
 
+    def _fold_in_ways(self, step: Callable[[Any, Spot], Any], state: Any, stop: Any) -> list[Any]:
+        stride, width = self.plan.step, self.plan.width
+        if self.plan.team > 1:
+            states = [state] * self.ways
+            for first in range(self.start, stop, self.ways * stride):
+                own = first + self.member * width
+                states = [step(each, Spot(own + k * stride, width, False)) for k, each in enumerate(states)]
+            return states
+        # As one long vector, whose instructions LLVM interleaves; it would leave several short ones in a row.
+        state = tuple([permute(vector, list(range(width)) * self.ways) for vector in state])
+        for first in range(self.start, stop, self.ways * stride):
+            state = step(state, Spot(first, self.ways * width, False))
+        parts = [list(range(k * width, k * width + width)) for k in range(self.ways)]
+        return [tuple([permute(vector, lanes) for vector in state]) for lanes in parts]
+
     def each(self, visit: Callable[[Spot], None]) -> None:
-        self.fold(lambda state, spot: (visit(spot), state)[1], ())
+        self.fold(lambda state, spot: (visit(spot), state)[1], (gl.full(self.plan.width, 0),), lambda a, _: a)
 
     def reduce(self, monoid: team.Monoid, neutral: Any, source: Source, count: int = 1) -> list[Any]:
         """`source` gives `count` vectors; each is combined over the chunk. `neutral` is a typed scalar."""
@@ -149,16 +174,27 @@ def for_each_chunk(plan: Plan, outer: Any, chunks: Any, visit: Callable[[Walk], 
         else:
             visit(Walk(plan, line, column, True, chunk, start, stop, member, is_active))
 
-    for group in gl.grid(gl.cdiv(units, plan.units_each), threads=plan.threads):
-        first, thread = group * plan.units_each, gl.thread_id()
-        if not gl.target().is_gpu:
-            for unit in range(first, min(first + plan.units_each, units)):
-                run(unit, 0, True)
-        elif plan.team == plan.threads:
+    def run_group(group: Any) -> None:
+        thread = gl.thread_id()
+        unit = group * each + thread // plan.team
+        if each == 1:
             run(group, thread, True)
-        elif plan.team == 1:
-            if first + thread < units:
-                run(first + thread, 0, True)
-        else:
-            unit = first + thread // plan.team
+        elif plan.team > 1:
             run(gl.where(unit < units, unit, 0), thread % plan.team, unit < units)
+        elif unit < units:
+            run(unit, 0, True)
+
+    each, elements = plan.threads // plan.team, plan.chunk * (plan.width if plan.across else 1)
+    for_each_group(gl.cdiv(units, each), (elements + 16) * _ELEMENT_COST, plan.threads, run_group)
+
+
+def for_each_group(groups: Any, cost: Any, threads: int, visit: Callable[[Any], None]) -> None:
+    """The kernel's grid. A GPU's workgroup takes one group; a CPU's a run of them, by their `cost` in multiply-adds."""
+    if gl.target().is_gpu:
+        for group in gl.grid(groups, threads=threads):
+            visit(group)
+    else:
+        workgroups = shares.count(groups, cost)
+        for workgroup in gl.grid(workgroups):
+            for group in range(*shares.bounds(workgroup, workgroups, groups)):
+                visit(group)

@@ -6,7 +6,6 @@ import iree_graft as gr
 import iree_graft.language as gl
 from iree_graft import f32
 
-_CPU_GRAIN = 32768  # elements that are worth waking a core for
 _CPU_UNITS = 16  # with fewer lines than this, long ones are cut into chunks
 _CPU_CHUNK = 65536
 _GPU_THREADS = 1 << 18  # enough to fill a large GPU
@@ -26,7 +25,6 @@ class Plan(NamedTuple):
     held: bool  # whether a line fits in its team's registers
     chunk: Any  # the length of a line's parts
     chunks: Any
-    units_each: Any  # a unit is one chunk of `width` lines side by side, or of one contiguous line
 
     @property
     def step(self) -> int:
@@ -65,8 +63,7 @@ def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split:
         chunks = gl.maximum(gl.cdiv(length, chunk), 1)
     registers = 32 // width if target.is_gpu else target.vector_registers // 2 * target.lanes(f32) // width
     held = is_static(length, chunks) and chunks == 1 and 0 < length <= registers * step
-    each = threads // team if target.is_gpu else gl.cdiv(_CPU_GRAIN, gl.maximum(chunk * (width if across else 1), 16))
-    return Plan(across, length, columns, width, team, threads, held, chunk, chunks, each)
+    return Plan(across, length, columns, width, team, threads, held, chunk, chunks)
 
 
 def _cpu_shape(target: gr.Target, across: bool, columns: Any) -> tuple[int, int, int]:
@@ -80,7 +77,8 @@ def _gpu_shape(target: gr.Target, shape: tuple[Any, ...], across: bool) -> tuple
     usual = min(128, target.max_threads)
     if across:
         return 1, 1, usual
-    if not is_static(length := shape[2]):
+    length = shape[2]
+    if not is_static(length):
         return 1, usual, usual
     team = min(power_of_two(gl.cdiv(length, _GPU_SHARE)), 256, power_of_two(target.max_threads + 1) // 2)
     return (4 if length % 4 == 0 else 1), team, (team if team >= 32 else usual)
