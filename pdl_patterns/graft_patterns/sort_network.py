@@ -13,6 +13,7 @@ from graft_patterns.sort_keys import Order, key_type, largest_key
 from graft_patterns.walk import permute
 
 Item = tuple[Any, ...]  # a vector of keys, and perhaps one of positions
+Words = Callable[[Any, int], Any]  # from a place and a word of the item, to the array of that vector's lanes
 
 _CPU_TILE_BYTES = 16384  # half of a first-level cache
 _GPU_TILE = 4096
@@ -59,8 +60,8 @@ def bits_for(size: Any) -> Any:
     return sum([gl.minimum(rest // (1 << bit), 1) for bit in range(31)])
 
 
-def new_tile(net: Network) -> tuple[Memory, Callable[[Any, int], Any]]:
-    """A workgroup's memory, and a function from a place and a word to the array of that vector's lanes."""
+def new_tile(net: Network) -> tuple[Memory, Words]:
+    """A workgroup's memory."""
     size, is_gpu = 1 << net.tile_bits, gl.target().is_gpu
     # The gaps keep a GPU's threads in different banks where each has adjacent items.
     cells = gl.shared(net.dtype, *((net.words, size + size // _BANKS) if is_gpu else (size, net.words)), net.lanes)
@@ -71,7 +72,7 @@ def new_tile(net: Network) -> tuple[Memory, Callable[[Any, int], Any]]:
     return memory_at(net, at), at
 
 
-def memory_at(net: Network, at: Callable[[Any, int], Any]) -> Memory:
+def memory_at(net: Network, at: Words) -> Memory:
     def put(place: Any, item: Item) -> None:
         for word, vector in enumerate(item):
             gl.store(at(place, word), vector)

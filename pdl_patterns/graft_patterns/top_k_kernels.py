@@ -1,6 +1,5 @@
 """The first few items of long rows. They stay at the front of a tile, and the row streams through the rest of it."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import iree_graft as gr
@@ -8,7 +7,7 @@ import iree_graft.language as gl
 from graft_patterns import sort_network as network
 from graft_patterns.sort_kernels import read_item, sort
 from graft_patterns.sort_keys import Order
-from graft_patterns.sort_network import Network, Rows, bits_for
+from graft_patterns.sort_network import Memory, Network, Rows, Words, bits_for
 from graft_patterns.walk import for_each_group
 from graft_patterns.walk_plan import is_static
 from iree_graft import Out, Tensor, i32
@@ -52,22 +51,13 @@ def select(
     indices: Out[U, R, C * K],
 ) -> None:
     """The first K items of each of C chunks. `places`, which rise among equal values, stand for the positions."""
-    size, wanted = 1 << net.tile_bits, max(bits_for(gl.cdiv(K, net.lanes)), net.radix)
 
     def run(group: Any) -> None:
         row, chunk = divmod(group, C)
         tile, at = network.new_tile(net)
-        position = chunk * (N // C) + min(chunk, N % C)
-        stop, kept = position + N // C + gl.where(chunk < N % C, 1, 0), 0
-        while position < stop:
-            if gl.target().is_gpu or kept == 0:
-                for place in range(kept + gl.thread_id(), size, net.threads):
-                    tile.put(place, read_item(net, order, x[row], position + (place - kept) * net.lanes, stop))
-                position += (size - kept) * net.lanes
-            else:
-                position = _sift(net, order, x[row], position, stop, at)
-            network.sort_tile(net, tile, Rows(1, net.tile_bits, size), wanted)
-            kept = gl.cdiv(K, net.lanes)
+        start = chunk * (N // C) + min(chunk, N % C)
+        stop = start + N // C + gl.where(chunk < N % C, 1, 0)
+        (_stream if gl.target().is_gpu else _filter)(net, order, x[row], start, stop, tile, at)
         for k in range(gl.thread_id(), K, net.threads):
             found = at(k // net.lanes, 1)[k % net.lanes]
             values[row, chunk * K + k] = x[row, found]
@@ -76,23 +66,57 @@ def select(
     for_each_group(R * C, N // C * 8, net.threads, run)
 
 
-def _sift(net: Network, order: Order, line: Any, position: Any, stop: Any, at: Callable[[Any, int], Any]) -> Any:
-    """Put the items that beat the K-th after it, until the tile is full. Returns how far it read."""
-    lanes, count = net.lanes, K
-    block, bar = _BLOCK * lanes, at((K - 1) // lanes, 0)[(K - 1) % lanes]
+def _sort(net: Network, tile: Memory) -> None:
+    wanted = max(bits_for(gl.cdiv(K, net.lanes)), net.radix)
+    network.sort_tile(net, tile, Rows(1, net.tile_bits, 1 << net.tile_bits), wanted)
 
-    def keys_at(first: Any) -> list[Any]:
-        return [order.encode(gl.load(line[max(first, 0) + k * lanes :], lanes)) for k in range(_BLOCK)]
+
+def _stream(net: Network, order: Order, line: Any, position: Any, stop: Any, tile: Memory, _: Words) -> None:
+    size, kept = 1 << net.tile_bits, 0
+    while position < stop:
+        for place in range(kept + gl.thread_id(), size, net.threads):
+            tile.put(place, read_item(net, order, line, position + place - kept, stop))
+        _sort(net, tile)
+        position, kept = position + size - kept, K
+
+
+def _filter(net: Network, order: Order, line: Any, position: Any, stop: Any, tile: Memory, at: Words) -> None:
+    """A first pass finds a bar that at least K items reach, and seldom many more. Only those enter the tile."""
+    size, (_, nowhere) = 1 << net.tile_bits, net.padding()
+    for place in range(size):
+        tile.put(place, net.padding())
+    for turn in range((stop - position) // (size * net.lanes)):
+        for place in range(size):
+            keys = order.encode(gl.load(line[position + (turn * size + place) * net.lanes :], net.lanes))
+            gl.store(at(place, 0), min(gl.load(at(place, 0), net.lanes), keys))
+    is_first, goes_on = True, position < stop
+    while goes_on:  # so that the sort's code is there once
+        _sort(net, tile)
+        bar, found = [at((K - 1) // net.lanes, word)[(K - 1) % net.lanes] for word in (0, 1)]
+        if is_first:
+            for place in range(size):
+                tile.put(place, (gl.full(net.lanes, bar), nowhere))
+        is_first, goes_on = False, position < stop
+        # A later item that only ties with a real one loses.
+        position = _sift(net, order, line, position, stop, at, gl.where(found == nowhere[0], bar, min(bar - 1, bar)))
+
+
+def _sift(net: Network, order: Order, line: Any, position: Any, stop: Any, at: Words, bar: Any) -> Any:
+    """Put the items that reach the bar after the K-th, until the tile is full. Returns how far it read."""
+    lanes, block, count = net.lanes, _BLOCK * net.lanes, K
+
+    def least(first: Any) -> Any:
+        return min([order.encode(gl.load(line[first + k * lanes :], lanes)) for k in range(_BLOCK)])
 
     while position < stop and count + block <= lanes << net.tile_bits:
-        while position + block <= stop and not gl.reduce_max(min(keys_at(position)) < bar):
+        while position + block <= stop and gl.reduce_min(least(position) > bar):
             position += block
         for first in range(position, position + block, lanes):
             keys = read_item(net, order, line, first, stop)[0]
-            if gl.reduce_max(keys < bar):
-                for lane in gl.unroll(lanes):  # without a branch: a loser is overwritten, or left as padding
+            if not gl.reduce_min(keys > bar):
+                for lane in gl.unroll(lanes):  # without a branch: a loser is overwritten, or is harmless
                     at(count // lanes, 0)[count % lanes] = keys[lane]
                     at(count // lanes, 1)[count % lanes] = first + lane
-                    count += gl.where(keys[lane] < bar, 1, 0)
+                    count += gl.where(keys[lane] > bar, 0, 1)
         position += block
     return position
