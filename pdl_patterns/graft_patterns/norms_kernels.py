@@ -23,8 +23,8 @@ _LOWEST = -3.4028234663852886e38  # not -inf, so that a chunk that is wholly mas
 
 
 @dataclass(frozen=True)
-class Norm:
-    """RMS norm, which the others refine."""
+class RmsNorm:
+    """The simplest, which the others refine."""
 
     eps: float = 0.0
     sums = 1
@@ -52,7 +52,7 @@ class Norm:
         return lambda term: term * scale
 
 
-class LayerNorm(Norm):
+class LayerNorm(RmsNorm):
     sums = 2
 
     def origin(self, walk: Walk, value: Source, weight: Source, count: Any) -> Any:
@@ -74,7 +74,7 @@ class LayerNorm(Norm):
         return lambda term: (term - mean) * scale
 
 
-class Softmax(Norm):
+class Softmax(RmsNorm):
     has_costly_terms = True
 
     def origin(self, walk: Walk, value: Source, weight: Source, count: Any) -> Any:
@@ -111,7 +111,7 @@ class LogSoftmax(Softmax):
         return lambda term: term - shift
 
 
-def normalize(x: Any, epilogue: Any, norm: Norm, across: bool, target: gr.Target) -> Any:
+def normalize(x: Any, epilogue: Any, norm: RmsNorm, across: bool, target: gr.Target) -> Any:
     """`x` and `epilogue` have the shape that `Plan` describes."""
     plan, parts = plan_for(target, x.shape, across), None
     if plan.is_split:
@@ -121,7 +121,7 @@ def normalize(x: Any, epilogue: Any, norm: Norm, across: bool, target: gr.Target
 
 
 @gr.kernel
-def measure_chunks(x: Tensor[T, A, P, Q], norm: Norm, across: bool, parts: Out[f32, S, A, CP, CQ]) -> None:
+def measure_chunks(x: Tensor[T, A, P, Q], norm: RmsNorm, across: bool, parts: Out[f32, S, A, CP, CQ]) -> None:
     plan = plan_for(gl.target(), (A, P, Q), across)
 
     def visit(walk: Walk) -> None:
@@ -139,7 +139,7 @@ def normalize_lines(
     x: Tensor[T, A, P, Q],
     parts: Tensor[f32, S, A, CP, CQ] | None,
     epilogue: gr.Epilogue,
-    norm: Norm,
+    norm: RmsNorm,
     across: bool,
     y: Out[U, A, P, Q],
 ) -> None:

@@ -46,6 +46,11 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
+def as_lines(shape: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool]:
+    """The shape and `across` of a `Plan`, for lines along the second of two or three axes."""
+    return ((shape[0], 1, shape[1]), False) if shape[2:] in ((), (1,)) else (shape, True)
+
+
 def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split: bool = True) -> Plan:
     length, columns = shape[1:] if across else (shape[2], 1)
     width, team, threads = _gpu_shape(target, shape, across) if target.is_gpu else _cpu_shape(target, across, columns)
