@@ -40,13 +40,13 @@ def sort(x: Any, descending: bool, N: Any, X: Any, needed: tuple[bool, bool], rw
 
 
 @definitions.argmax.replace_with
-def argmax(x: Any, largest: bool, A: Any, B: Any, X: Any, rw: gr.Rewriter) -> Any:
-    from graft_patterns.scan_kernels import extreme
+def argmax(x: Any, largest: bool, A: Any, B: Any, X: Any, needed: tuple[bool, bool], rw: gr.Rewriter) -> Any:
+    from graft_patterns.scan_kernels import Search, extreme
     from graft_patterns.walk_plan import as_lines
 
     _require_numbers(x, rw)
     shape, across = as_lines(x.shape)
-    return tuple(found.reshape(A, B) for found in extreme(x.reshape(shape), largest, across, X, rw.target))
+    return tuple(found.reshape(A, B) for found in extreme(x.reshape(shape), Search(largest, across, needed[0]), X, rw.target))
 
 
 @definitions.cumsum.replace_with

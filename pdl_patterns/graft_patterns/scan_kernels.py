@@ -1,6 +1,7 @@
 """Cumulative sums and argmax, for both targets. A long line takes two dispatches: its chunks first, then the whole."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import iree_graft as gr
@@ -14,6 +15,8 @@ T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
 V = TypeVar("V", bound=Any)
 A, P, Q, CP, CQ = gr.dims("A P Q CP CQ")
+
+_LAST = (1 << 31) - 1
 
 
 def _per_chunk(plan: Plan, chunks: Any) -> dict[str, Any]:
@@ -75,44 +78,60 @@ def _scan_lanes(vector: Any) -> Any:
     return vector
 
 
-def extreme(x: Any, largest: bool, across: bool, index_type: Any, target: gr.Target) -> tuple[Any, Any]:
+@dataclass(frozen=True)
+class Search:
+    largest: bool
+    across: bool
+    keeps_nan: bool  # in the value, as `maximumf` does. The position always passes over NaN, as IREE's op does.
+
+
+def extreme(x: Any, search: Search, index_type: Any, target: gr.Target) -> Any:
     """Each line's largest or smallest value, and where it first is, with a size of 1 in the line's place."""
-    plan, places = plan_for(target, x.shape, across), None
+    plan, places = plan_for(target, x.shape, search.across), None
     if plan.is_split:
-        x, places = find_extreme(x, None, largest, across, True, U=i32, **_per_chunk(plan, plan.chunks))
-    return find_extreme(x, places, largest, across, False, U=index_type, **_per_chunk(plan, 1))  # type: ignore[no-any-return]
+        x, places = find_extreme(x, None, search, False, U=i32, **_per_chunk(plan, plan.chunks))
+    return find_extreme(x, places, search, True, U=index_type, **_per_chunk(plan, 1))
 
 
 @gr.kernel
 def find_extreme(
     x: Tensor[T, A, P, Q],
     places: Tensor[i32, A, P, Q] | None,
-    largest: bool,
-    across: bool,
-    may_split: bool,
+    search: Search,
+    is_final: bool,
     values: Out[T, A, CP, CQ],
     indices: Out[U, A, CP, CQ],
 ) -> None:
-    """With `places`, which rise along a line, those stand for the positions. NaN is passed over, as in IREE's op."""
-    plan, wide = plan_for(gl.target(), (A, P, Q), across, may_split), x.dtype.carrier
-    monoid, last = team.MAX if largest else team.MIN, (1 << 31) - 1
-    worst = wide(_limits(x.dtype)[not largest])
+    """`places` stand for the positions, and come from the chunks' pass. Their sign bit tells of a NaN in the chunk."""
+    plan, wide = plan_for(gl.target(), (A, P, Q), search.across, not is_final), x.dtype.carrier
+    monoid, worst = team.MAX if search.largest else team.MIN, wide(_limits(x.dtype)[not search.largest])
+    keeps_nan = search.keeps_nan and x.dtype.is_float
 
     def visit(walk: Walk) -> None:
         def step(state: Any, spot: Spot) -> Any:
             value = walk.inside(spot, wide(walk.load(x, spot)), worst)
-            is_better = value > state[0] if largest else value < state[0]
-            place = walk.positions(spot) if places is None else walk.load(places, spot)
-            return monoid.combine(state[0], value), gl.where(is_better, place, state[1])
+            if places is None:
+                place, flag = walk.positions(spot), gl.where(gl.isnan(value), i32(-1), 0)
+            else:
+                flag = walk.inside(spot, walk.load(places, spot), 0)
+                place = flag & _LAST
+            is_better = value > state[0] if search.largest else value < state[0]
+            return monoid.combine(state[0], value), gl.where(is_better, place, state[1]), state[2] | flag
 
         def merge(a: Any, b: Any) -> Any:
             best = monoid.combine(a[0], b[0])
-            return best, min(gl.where(a[0] == best, a[1], last), gl.where(b[0] == best, b[1], last))
+            return best, min(gl.where(a[0] == best, a[1], _LAST), gl.where(b[0] == best, b[1], _LAST)), a[2] | b[2]
 
-        bests, found = walk.fold(step, (gl.full(plan.width, worst), gl.full(plan.width, i32(0))), merge)
+        zeros = gl.full(plan.width, i32(0))
+        bests, found, flags = walk.fold(step, (gl.full(plan.width, worst), zeros, zeros), merge)
         (best,) = walk.join(monoid, [bests])
+        first, *flag = walk.join(team.MIN, [gl.where(bests == best, found, _LAST), *[flags] * keeps_nan])
+        if keeps_nan and is_final:
+            best = gl.where(flag[0] < 0, math.nan, best)
+        elif keeps_nan:
+            first |= flag[0] & ~_LAST
         walk.put(values, walk.chunk, best)
-        walk.put(indices, walk.chunk, walk.join(team.MIN, [gl.where(bests == best, found, last)])[0])
+        walk.put(indices, walk.chunk, first)
 
     for_each_chunk(plan, A, plan.chunks, visit)
 
