@@ -4,7 +4,7 @@ from typing import Any
 
 import iree_graft as gr
 from graft_patterns import definitions
-from iree_graft import boolean
+from iree_graft import boolean, i32
 
 
 def _require_numbers(x: Any, rw: gr.Rewriter) -> None:
@@ -22,7 +22,7 @@ def _from_rows(rows: Any, like: Any) -> Any:
 
 
 @definitions.top_k.replace_with
-def top_k(x: Any, largest: bool, K: Any, X: Any, rw: gr.Rewriter) -> Any:
+def top_k(x: Any, largest: bool, K: Any, rw: gr.Rewriter, X: Any = i32) -> Any:
     from graft_patterns import top_k_kernels
 
     _require_numbers(x, rw)
@@ -30,7 +30,7 @@ def top_k(x: Any, largest: bool, K: Any, X: Any, rw: gr.Rewriter) -> Any:
 
 
 @definitions.sort.replace_with
-def sort(x: Any, descending: bool, N: Any, X: Any, needed: tuple[bool, bool], rw: gr.Rewriter) -> Any:
+def sort(x: Any, descending: bool, N: Any, needed: tuple[bool, bool], rw: gr.Rewriter, X: Any = i32) -> Any:
     from graft_patterns import sort_kernels
     from graft_patterns.sort_keys import Order
 

@@ -10,7 +10,7 @@ from graft_patterns.sort_keys import Order
 from graft_patterns.sort_network import Item, Memory, Network, Rows, bits_for
 from graft_patterns.walk import for_each_group
 from graft_patterns.walk_plan import is_static
-from iree_graft import InOut, Out, Tensor, index
+from iree_graft import InOut, Out, Tensor, index, ops
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
@@ -37,17 +37,11 @@ def sort(x: Any, count: Any, order: Order, index_type: Any, target: gr.Target) -
     def merge(level: Any, work: Any) -> Any:
         passes = (level - net.tile_bits + wide.radix - 1) // wide.radix
         work = merge_apart(work, level - wide.radix, wide, True)
-        work = _repeat(2, passes + 1, lambda k, work: merge_apart(work, level - k * wide.radix, wide, False), work)
+        work = ops.loop(2, passes + 1, lambda k, work: merge_apart(work, level - k * wide.radix, wide, False), work)
         return merge_within(work, level - passes * wide.radix, net)
 
     work = sort_tiles(x, order, net, Key=net.dtype, V=vectors, W=net.words, L=net.lanes)
-    return write_sorted(x, _repeat(net.tile_bits + 1, bits + 1, merge, work), order, net, **results)  # type: ignore[no-any-return]
-
-
-def _repeat(start: int, stop: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
-    for number in range(start, stop):
-        state = step(number, state)
-    return state
+    return write_sorted(x, ops.loop(net.tile_bits + 1, bits + 1, merge, work), order, net, **results)  # type: ignore[no-any-return]
 
 
 class _Share(NamedTuple):

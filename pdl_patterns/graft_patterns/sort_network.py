@@ -11,6 +11,7 @@ import iree_graft as gr
 import iree_graft.language as gl
 from graft_patterns.sort_keys import Order, key_type, largest_key
 from graft_patterns.walk import permute
+from iree_graft import ops
 
 Item = tuple[Any, ...]  # a vector of keys, and perhaps one of positions
 Words = Callable[[Any, int], Any]  # from a place and a word of the item, to the array of that vector's lanes
@@ -56,8 +57,8 @@ def network_for(target: gr.Target, dtype: gr.DType, order: Order) -> Network:
 
 def bits_for(size: Any) -> Any:
     """The least b for which 2**b is at least `size`."""
-    rest = gl.maximum(size - 1, 0)
-    return sum([gl.minimum(rest // (1 << bit), 1) for bit in range(31)])
+    rest = ops.max_size(size - 1, 0)
+    return sum([ops.min_size(rest // (1 << bit), 1) for bit in range(31)])
 
 
 def new_tile(net: Network) -> tuple[Memory, Words]:

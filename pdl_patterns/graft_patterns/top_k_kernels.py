@@ -10,7 +10,7 @@ from graft_patterns.sort_keys import Order
 from graft_patterns.sort_network import Memory, Network, Rows, Words, bits_for
 from graft_patterns.walk import for_each_group
 from graft_patterns.walk_plan import is_static
-from iree_graft import Out, Tensor, i32
+from iree_graft import Out, Tensor, i32, ops
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
@@ -32,10 +32,10 @@ def top_k(x: Any, count: Any, largest: bool, index_type: Any, target: gr.Target)
     if is_static(length) and length <= (room if target.is_gpu else min(room, 2 * net.lanes << net.tile_bits)):
         return sort(x, count, order, index_type, target)
     if target.is_gpu:
-        chunks = gl.minimum(gl.cdiv(length, room), _GPU_WORKGROUPS // gl.maximum(rows, 1), 4 * room // count)
+        chunks = ops.min_size(gl.cdiv(length, room), _GPU_WORKGROUPS // ops.max_size(rows, 1), 4 * room // count)
     else:
-        chunks = gl.minimum(length // _CPU_CHUNK, _CPU_WORKGROUPS // gl.maximum(rows, 1))
-    chunks, places = gl.maximum(chunks, 1), None
+        chunks = ops.min_size(length // _CPU_CHUNK, _CPU_WORKGROUPS // ops.max_size(rows, 1))
+    chunks, places = ops.max_size(chunks, 1), None
     if not is_static(chunks) or chunks > 1:
         x, places = select(x, None, order, net, C=chunks, K=count, U=i32)
     return select(x, places, order, net, C=1, K=count, U=index_type)  # type: ignore[no-any-return]

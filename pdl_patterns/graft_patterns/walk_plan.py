@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import iree_graft as gr
 import iree_graft.language as gl
-from iree_graft import f32
+from iree_graft import f32, ops
 
 _CPU_UNITS = 16  # with fewer lines than this, long ones are cut into chunks
 _CPU_CHUNK = 65536
@@ -55,7 +55,7 @@ def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split:
     length, columns = shape[1:] if across else (shape[2], 1)
     width, team, threads = _gpu_shape(target, shape, across) if target.is_gpu else _cpu_shape(target, across, columns)
     step = 1 if across else team * width
-    lines = gl.maximum(shape[0] * gl.cdiv(columns, width), 1)
+    lines = ops.max_size(shape[0] * gl.cdiv(columns, width), 1)
     if target.is_gpu:
         least, wanted = (32, _GPU_THREADS) if across else (max(32 * team, 2048), _GPU_THREADS // team)
         most = min(wanted, _GPU_CHUNKS // 8 if across else _GPU_CHUNKS)
@@ -63,9 +63,9 @@ def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split:
         least, wanted, most = _CPU_CHUNK // (width if across else 1), _CPU_UNITS, _CPU_UNITS
     chunks, chunk = 1, length
     if may_split and not (is_static(length) and length < 2 * least) and not (is_static(lines) and 2 * lines > wanted):
-        chunks = gl.maximum(gl.minimum(length // least, wanted // lines, most), 1)
-        chunk = gl.maximum(gl.cdiv(length, chunks * step), 1) * step
-        chunks = gl.maximum(gl.cdiv(length, chunk), 1)
+        chunks = ops.max_size(ops.min_size(length // least, wanted // lines, most), 1)
+        chunk = ops.max_size(gl.cdiv(length, chunks * step), 1) * step
+        chunks = ops.max_size(gl.cdiv(length, chunk), 1)
     registers = 32 // width if target.is_gpu else target.vector_registers // 2 * target.lanes(f32) // width
     held = is_static(length, chunks) and chunks == 1 and 0 < length <= registers * step
     return Plan(across, length, columns, width, team, threads, held, chunk, chunks)

@@ -54,6 +54,7 @@ from iree_graft.ops._reductions import (
     sum,
     top_k,
 )
+from iree_graft.ops._sizes import loop, max_size, min_size
 from iree_graft.ops._windows import conv, max_pool, pad, sum_pool
 
 __all__ = [
@@ -87,12 +88,15 @@ __all__ = [
     "log1p",
     "log2",
     "log_softmax",
+    "loop",
     "matmul",
     "max",
     "max_pool",
+    "max_size",
     "maximum",
     "mean",
     "min",
+    "min_size",
     "minimum",
     "pad",
     "prod",
