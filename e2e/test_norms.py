@@ -96,7 +96,9 @@ def test_layer_norm_with_a_far_off_mean(module, mean):
 def test_rms_norm(module):
     x, gamma = random(5, 1031), random(1031)
     x[0] = 0
-    assert_close(module.rms_norm(x, gamma), x / np.sqrt((x.astype(np.float64) ** 2).mean(-1, keepdims=True) + 1e-6) * gamma)
+    assert_close(
+        module.rms_norm(x, gamma), x / np.sqrt((x.astype(np.float64) ** 2).mean(-1, keepdims=True) + 1e-6) * gamma
+    )
 
 
 def test_from_onnx_with_epilogues_on_the_least_target(target):

@@ -1,5 +1,5 @@
 """The built-in rule pack, `fast`. It uses only the public names of `iree_graft`."""
 
-from graft_patterns import attention, conv, linear
+from graft_patterns import attention, conv, linear, norms, order
 
-FAST = (*attention.RULES, *conv.RULES, *linear.RULES)
+FAST = (*attention.RULES, *norms.RULES, *order.RULES, *conv.RULES, *linear.RULES)

@@ -35,4 +35,4 @@ def rms_norm(x: Any, eps: float, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Any:
     return _normalize(x, epilogue, rw, "RmsNorm", eps)
 
 
-RULES = (softmax, log_softmax, layer_norm, rms_norm)
+RULES = (layer_norm, rms_norm, softmax, log_softmax)

@@ -127,7 +127,9 @@ def measure_chunks(x: Tensor[T, A, P, Q], norm: RmsNorm, across: bool, parts: Ou
     def visit(walk: Walk) -> None:
         count = f32(walk.stop - walk.start)
         origin = norm.origin(walk, lambda spot: f32(walk.load(x, spot)), lambda _: 1, count)
-        sums = norm.summing(walk).reduce(SUM, f32(0), lambda s: norm.summands(norm.term(f32(walk.load(x, s)), origin)), norm.sums)
+        sums = norm.summing(walk).reduce(
+            SUM, f32(0), lambda s: norm.summands(norm.term(f32(walk.load(x, s)), origin)), norm.sums
+        )
         for k, value in enumerate([count, origin, *sums]):
             walk.put(parts[k], walk.chunk, gl.full(plan.width, 0.0) + value if across else value)
 

@@ -46,7 +46,9 @@ def argmax(x: Any, largest: bool, A: Any, B: Any, X: Any, needed: tuple[bool, bo
 
     _require_numbers(x, rw)
     shape, across = as_lines(x.shape)
-    return tuple(found.reshape(A, B) for found in extreme(x.reshape(shape), Search(largest, across, needed[0]), X, rw.target))
+    return tuple(
+        found.reshape(A, B) for found in extreme(x.reshape(shape), Search(largest, across, needed[0]), X, rw.target)
+    )
 
 
 @definitions.cumsum.replace_with

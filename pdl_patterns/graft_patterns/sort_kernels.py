@@ -30,7 +30,7 @@ def sort(x: Any, count: Any, order: Order, index_type: Any, target: gr.Target) -
     results = {"K": count, "U": index_type} | ({"IR": rows, "IK": count} if order.indexed else {"IR": 1, "IK": 1})
     if is_static(bits) and bits <= net.tile_bits:
         net = net._replace(radix=min(net.radix, bits))
-        return sort_short(x, order, net.fitted(bits + bits_for(rows)) if is_static(rows) else net, **results)  # type: ignore[no-any-return]
+        return sort_short(x, order, net.fitted(bits + bits_for(rows)) if is_static(rows) else net, **results)
     # A pass through memory has no lanes to shuffle, so it has room for more stages.
     wide = net._replace(radix=4 if target.is_gpu else 3)
 
@@ -41,7 +41,7 @@ def sort(x: Any, count: Any, order: Order, index_type: Any, target: gr.Target) -
         return merge_within(work, level - passes * wide.radix, net)
 
     work = sort_tiles(x, order, net, Key=net.dtype, V=vectors, W=net.words, L=net.lanes)
-    return write_sorted(x, ops.loop(net.tile_bits + 1, bits + 1, merge, work), order, net, **results)  # type: ignore[no-any-return]
+    return write_sorted(x, ops.loop(net.tile_bits + 1, bits + 1, merge, work), order, net, **results)
 
 
 class _Share(NamedTuple):
@@ -80,7 +80,9 @@ def read_item(net: Network, order: Order, line: Any, first: Any, stop: Any) -> I
         item = (order.encode(gl.load(line[first:], net.lanes)), positions)[: net.words]
     elif net.lanes > 1 and first < stop:
         found = (order.encode(gl.load(line[first:], net.lanes, masked=True)), positions)
-        item = tuple([gl.where(positions < gl.cast(stop, net.dtype), a, b) for a, b in zip(found, padding, strict=False)])
+        item = tuple(
+            [gl.where(positions < gl.cast(stop, net.dtype), a, b) for a, b in zip(found, padding, strict=False)]
+        )
     return item
 
 

@@ -35,7 +35,7 @@ def reduce(monoid: Monoid, values: list[Any], team: int, threads: int) -> list[A
         return values
     dtype = values[0].dtype
     # A subgroup may have any size, so it can serve only where the team is the whole workgroup.
-    if team < threads or dtype.bits > 32 or not _SUBGROUPS <= gl.target().features:
+    if team < threads or dtype.bits > 32 or not gl.target().features >= _SUBGROUPS:
         return _exchange(monoid, values, team, threads)[1]
     cells = gl.shared(dtype, len(values), threads)
     values = [getattr(gl, monoid.in_subgroup)(value) for value in values]

@@ -38,7 +38,7 @@ def top_k(x: Any, count: Any, largest: bool, index_type: Any, target: gr.Target)
     chunks, places = ops.max_size(chunks, 1), None
     if not is_static(chunks) or chunks > 1:
         x, places = select(x, None, order, net, C=chunks, K=count, U=i32)
-    return select(x, places, order, net, C=1, K=count, U=index_type)  # type: ignore[no-any-return]
+    return select(x, places, order, net, C=1, K=count, U=index_type)
 
 
 @gr.kernel

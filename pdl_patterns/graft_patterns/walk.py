@@ -19,7 +19,7 @@ class Spot(NamedTuple):
     position: Any
     width: int
     is_tail: bool  # it may reach past the line's end
-    number: int | None = None  # in a line that is held in registers
+    number: int = 0  # in a line that is held in registers
 
 
 Source = Callable[[Spot], Any]
@@ -39,7 +39,7 @@ class Walk(NamedTuple):
     is_active: Any  # spare threads go along, for the barriers, and must not write
     ways: int = 4  # vectors in flight; a power of two
 
-    def index(self, position: Any) -> tuple[Any, Any, Any]:
+    def _place(self, position: Any) -> tuple[Any, Any, Any]:
         return (self.outer, position, self.column) if self.plan.across else (self.outer, 0, position)
 
     def over_chunks(self, count: Any) -> "Walk":
@@ -47,11 +47,11 @@ class Walk(NamedTuple):
         return self._replace(plan=self.plan._replace(held=False, length=self.plan.chunks), start=0, stop=count)
 
     def load(self, array: Any, spot: Spot) -> Any:
-        outer, middle, last = self.index(spot.position)
+        outer, middle, last = self._place(spot.position)
         return gl.load(array[outer, middle, last:], spot.width, masked=spot.is_tail or self.is_ragged)
 
     def store(self, array: Any, spot: Spot, value: Any, epilogue: Any = None) -> None:
-        outer, middle, last = self.index(spot.position)
+        outer, middle, last = self._place(spot.position)
         masked = spot.is_tail or self.is_ragged
         if self.is_active:
             if epilogue is not None:
@@ -63,11 +63,11 @@ class Walk(NamedTuple):
         if self.plan.across:
             self.store(array, Spot(position, self.plan.width, False), value)
         elif self.is_active and self.member == 0:
-            array[self.index(position)] = value
+            array[self._place(position)] = value
 
     def prefetch(self, array: Any, spot: Spot) -> None:
         """Ask for what the next unit will need at this spot."""
-        outer, middle, last = self.index(spot.position)
+        outer, middle, last = self._place(spot.position)
         ahead = last + (self.plan.width if self.plan.across else self.plan.chunk)
         for offset in gl.unroll(0, spot.width, _CACHE_LINE // array.dtype.bytes):
             gl.prefetch(array[outer, middle, ahead + offset :])
@@ -130,7 +130,11 @@ class Walk(NamedTuple):
         return [tuple([permute(vector, lanes) for vector in state]) for lanes in parts]
 
     def each(self, visit: Callable[[Spot], None]) -> None:
-        self.fold(lambda state, spot: (visit(spot), state)[1], (gl.full(self.plan.width, 0),), lambda a, _: a)
+        def step(nothing: Any, spot: Spot) -> Any:
+            visit(spot)
+            return nothing
+
+        self.fold(step, (), lambda nothing, _: nothing)
 
     def reduce(self, monoid: team.Monoid, neutral: Any, source: Source, count: int = 1) -> list[Any]:
         """`source` gives `count` vectors; each is combined over the chunk. `neutral` is a typed scalar."""
