@@ -1,15 +1,21 @@
 """The mathematics that `fast` looks for, each written once. An axis may stand for several of a program's, or none."""
 
 import math
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import iree_graft as gr
 from iree_graft import Strided, Tensor, bf16, boolean, f16, f32, ops
 
-T = TypeVar("T", f32, f16, bf16)
-U = TypeVar("U", f32, f16, bf16)  # what T is widened to, if it is
-V = TypeVar("V")  # any type that has an order
-X = TypeVar("X")  # of positions
+if TYPE_CHECKING:  # a checker lets no TypeVar be passed as a value
+    T: TypeAlias = Any
+    U: TypeAlias = Any
+    V: TypeAlias = Any
+    X: TypeAlias = Any
+else:
+    T = TypeVar("T", f32, f16, bf16)
+    U = TypeVar("U", f32, f16, bf16)  # what T is widened to, if it is
+    V = TypeVar("V")  # any type that has an order
+    X = TypeVar("X")  # of positions
 
 A, B, C, D, E, F, G, H, K, L, N, R, S, W = gr.dims("A B C D E F G H K L N R S W")
 KH, KW, OH, OW, SH, SW, DH, DW, TOP, BOTTOM, LEFT, RIGHT = gr.dims("KH KW OH OW SH SW DH DW TOP BOTTOM LEFT RIGHT")

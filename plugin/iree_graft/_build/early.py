@@ -38,7 +38,7 @@ def computed_early(array: Array, build: Callable[[Array, dict[ir.Value, ir.Value
     """The array as a constant or a global. `build` makes its ops, with other values for its inputs."""
     if not is_constant(array):
         return None
-    sources = sum(math.prod(node.shape) for node in nodes(array) if node.kind in ("input", "data"))  # type: ignore[misc]
+    sources = sum(math.prod(node.shape) for node in nodes(array) if node.kind in ("input", "data"))
     if math.prod(array.shape) > _MOST_GROWTH * sources + 4096:  # type: ignore[operator]
         return None
     scope = _scope.current("building an Array")

@@ -103,9 +103,10 @@ def _raised(program: Program, term: Term, index: Sequence[Index], depth: int) ->
     if (number := number_of(term)) is not None:
         return over(array(number, resolve(term)[1].dtype), [])
     if isinstance(term, Read):
-        entry = entry_of(program, term)
-        source = entry and (wrap(entry.value) if is_constant(entry.value) else _from_constants(entry, depth))
-        return None if entry is None or source is None else over(source, entry.axes())
+        if (entry := entry_of(program, term)) is None:
+            return None
+        source = wrap(entry.value) if is_constant(entry.value) else _from_constants(entry, depth)
+        return None if source is None else over(source, entry.axes())
     if term.kind == "position" and (own := program.sizes.run(term.detail)) is not None:
         return over(arange(math.prod(axis.size for axis in own), term.dtype), own)
     if term.kind != "map" or not (is_computable(term.name) or term.name == "cast"):

@@ -196,7 +196,7 @@ def _reduce(builder: "Builder", node: Array) -> ir.Value:
     count = len(inputs)
     if node.operands[0].kind == "window" and count == 1:  # only this says how large a pool's window is
         inputs.append(_empty(builder, node.operands[0].shape[len(kept) :], node.dtype))
-        maps.append(range(len(kept), len(loops)))
+        maps.append([*range(len(kept), len(loops))])
     combiner = combiner.replace("peak", "maximum")
 
     def body(*values: ir.Value) -> list[ir.Value]:

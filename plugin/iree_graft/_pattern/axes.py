@@ -96,7 +96,8 @@ def _checked(
         for group, choice in choices.items()
         for own, axes in choice.items()
     ]
-    solution, layouts = Solution({}, choices, equations), {}
+    solution = Solution({}, choices, equations)
+    layouts: dict[str, Any] = {}
     for use, entry in uses:
         name, spec = use.pattern.name, specs[use.pattern.name]
         axes = [behind(index, use.groups, choices) for index in use.pattern.detail]

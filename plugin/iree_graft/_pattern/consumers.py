@@ -65,8 +65,10 @@ class Chain:
             self.positions[op.results[0]] = self.positions[op.operands[0]]
             return isinstance(op.results[0].type, ir.RankedTensorType)
         nest = program.structure(op)
-        loops = [subscript.loop for subscript in nest.output_map(0)] if nest else [None]
-        if nest is None or len(nest.yields) != 1 or None in loops or len(set(loops)) < len(loops):
+        if nest is None or len(nest.yields) != 1:
+            return False
+        loops = [subscript.loop for subscript in nest.output_map(0)]
+        if None in loops or len(set(loops)) < len(loops):
             return False
         shape = program.shape(op.results[0])
         index = [fresh(size) for size in shape]

@@ -58,7 +58,8 @@ class Pattern:
             return self.function(*args, **kwargs)
         given = self.signature.bind(*args, **kwargs)
         given.apply_defaults()
-        sizes, types = {}, {}
+        sizes: dict[str, int] = {}
+        types = {}
         for name, value in given.arguments.items():
             spec = self.signature.parameters[name].annotation
             if isinstance(spec, TensorSpec) and value is not None:

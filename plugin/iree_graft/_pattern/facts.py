@@ -1,6 +1,6 @@
 """What a match has established so far, and how near the best failed attempt came."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +10,7 @@ from iree_graft._view.terms import Read, Term
 from iree_graft.ops._extent import Extent
 
 # Copied on each change, so that an attempt that fails leaves nothing behind.
-Facts: TypeAlias = dict[Hashable, Any]
+Facts: TypeAlias = dict[Any, Any]
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,7 @@ def bind_dims(equations: Sequence[Equation], sizes: Sizes) -> dict[str, Extent]:
         coefficient, factors = parts(equation.wanted)
         free = [factor for factor in factors if factor not in dims]
         if len(free) == 1 and isinstance(free[0], str):
-            rest = math.prod((dims[factor] for factor in factors if factor in dims), start=coefficient)  # type: ignore[index]
+            rest = math.prod((dims[factor] for factor in factors if factor in dims), start=coefficient)
             if (value := ratio(sizes.normal(equation.found), rest)) is not None:
                 dims[free[0]] = value
     for p, g, wanted, found, what in pending:

@@ -70,7 +70,8 @@ def _fitted(kernel: Kernel, arguments: Mapping[str, Any], known: Mapping[str, An
     outputs = [name for name, spec in specs.items() if spec.role != "Tensor"]
     dims: dict[str, Any] = {}
     types: dict[TypeVar, DType] = {}
-    extra, checks = {}, []
+    extra: dict[str, Any] = {}
+    checks = []
     for name, array in [
         *((n, arguments.get(n)) for n in specs if n not in outputs),
         *zip(outputs, results, strict=False),
@@ -84,7 +85,7 @@ def _fitted(kernel: Kernel, arguments: Mapping[str, Any], known: Mapping[str, An
             fits = array.dtype in (spec.element.__constraints__ or [array.dtype])
             types[spec.element] = array.dtype if fits else spec.element.__constraints__[0]
             extra |= {spec.element.__name__: array.dtype} if spec.role == "Out" else {}
-        if types.get(spec.element, spec.element).mlir != array.dtype.mlir:  # type: ignore[arg-type, union-attr]
+        if types.get(spec.element, spec.element).mlir != array.dtype.mlir:  # type: ignore[arg-type]
             raise NoMatch(f"'{name}' is of {array.dtype}, and '{kernel.name}' takes {spec}")
         first = array.ndim - len(spec.shape) + 1
         shape = (total(array.shape[:first]), *array.shape[first:]) if first > 1 else array.shape

@@ -88,14 +88,14 @@ def _replace(match: Match, replacement: Replacement, rw: Rewriter) -> None:
     from iree_graft._operands import require_equal
 
     program, builder = match.program, Builder()
-    known = _known(match) | {"rw": rw, "needed": tuple(result is not None for result in match.results)}
+    known: dict[str, Any] = _known(match) | {"rw": rw, "needed": tuple(result is not None for result in match.results)}
     with binding(match.dims | match.types):
         wanted = list(match.variant.compute(match.arguments, match.dims, match.types)) if None in match.results else []
     wanted = [
         wanted[at] if result is None else Array("input", (), None, result.shape, dtype_of(result.read.value.type))
         for at, result in enumerate(match.results)
     ]
-    olds = [result and result.read.value for result in match.results]
+    olds = [None if result is None else result.read.value for result in match.results]
     taken = list(match.covered)
     if replacement.takes_epilogue:
         known["epilogue"], olds[0], absorbed = _epilogue(match, rw)

@@ -29,7 +29,7 @@ class Factor(NamedTuple):
     @classmethod
     def of(cls, number: Any) -> "Factor":
         coefficient, factors = parts(number) if isinstance(number, Sym) else (number, ())
-        return math.prod((cls(1, ((factor, 1),)) for factor in factors), start=cls(coefficient, (), 1))  # type: ignore[call-overload]
+        return math.prod((cls(1, ((factor, 1),)) for factor in factors), start=cls(coefficient, (), 1))
 
     def __mul__(self, other: Any) -> "Factor":
         powers = dict(self.powers)
@@ -88,7 +88,7 @@ def _fold(term: Term, depth: int) -> Factor | None:
         return values[0] if is_float(term) else None
     if (product := factors(term)) is None:
         return None
-    return math.prod((constant(item) ** power for item, power in product[1]), start=product[0])  # type: ignore[call-overload, operator]
+    return math.prod((constant(item) ** power for item, power in product[1]), start=product[0])  # type: ignore[operator]
 
 
 def rounded(number: Any, dtype: Any) -> Any:

@@ -142,7 +142,7 @@ class Sizes:
             if (quotient := ratio(stride, by)) is not None:
                 outer.append((axis, quotient))
             elif count and (times := ratio(self.normal(axis.size), count)) not in (None, 1):
-                axis.halves = Axis(times), Axis(count)  # type: ignore[arg-type]
+                axis.halves = Axis(times), Axis(count)
                 outer.append((axis.halves[0], 1))
                 inner.append((axis.halves[1], stride))
             else:

@@ -47,7 +47,8 @@ def slice_of(op: ir.Operation, depth: int = _DEEPEST) -> tuple[list[list[Extent]
     """A slice's offsets, sizes and strides, and which of the source's axes its result has."""
     names = ("static_offsets", "static_sizes", "static_strides")
     lists = [mixed(op.attributes[name], values, depth) for name, values in zip(names, segments(op)[1:], strict=True)]
-    wanted, kept = list(op.results[0].type.shape), []
+    wanted = op.results[0].type.shape
+    kept: list[int] = []
     for axis, size in enumerate(op.attributes["static_sizes"]):
         if len(kept) < len(wanted) and wanted[len(kept)] == size:
             kept.append(axis)

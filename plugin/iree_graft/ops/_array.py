@@ -95,7 +95,7 @@ class Array:
     def mT(self) -> "Array":
         return self.swapaxes(-1, -2)
 
-    def astype(self, dtype: DType | TypeVar) -> "Array":
+    def astype(self, dtype: Any) -> "Array":
         if not isinstance(dtype, DType | TypeVar):
             raise TypeError(f"expected an element type such as f32, not {dtype!r}")
         if self.dtype is None:

@@ -95,7 +95,7 @@ def ratio(a: Extent, b: Extent) -> Extent | None:
 def combine(symbol: str, a: Extent, b: Extent) -> Extent:
     (p, left), (q, right) = parts(a), parts(b)
     if not left and not right:
-        return {"min": min, "max": max, **OPERATORS}[symbol](p, q)
+        return min(p, q) if symbol == "min" else max(p, q) if symbol == "max" else OPERATORS[symbol](p, q)
     if symbol == "*":
         return _product(p * q, left + right)
     if symbol in ("+", "-"):
