@@ -180,7 +180,9 @@ def _softmax(p, x, letters):
     top = p.reduce("arith.maximumf", x, letters, p.knob("its axis", last, other), p.knob("its start", -math.inf, 2))
     shifted = p.map("arith.subf", letters, x, top)
     powers = p.map(p.knob("exp", "math.exp", "math.absf"), letters, shifted)
-    total, own = p.reduce("arith.addf", powers, letters, p.knob("the sum's axis", last, other), p.knob("its start", 0, 1))
+    total, own = p.reduce(
+        "arith.addf", powers, letters, p.knob("the sum's axis", last, other), p.knob("its start", 0, 1)
+    )
     own = p.knob("how the sum is read", own, own.replace(other, last))
     if p.spell(True, False):
         return p.map(p.knob("the quotient", "arith.divf", "arith.mulf"), letters, powers, (total, own))
@@ -192,7 +194,11 @@ def softmax(p):
     x = p.input(N, N)
     top = p.reduce("arith.maximumf", x, "ij", p.knob("the maximum's axis", "j", "i"), -math.inf)
     other = p.knob("the value that is shifted", x, p.input(N, N))
-    powers = p.map("math.exp", "ij", p.map("arith.subf", "ij", *_in_order(p, "x - max", (other, p.knob("its map", "ij", "ji")), top)))
+    powers = p.map(
+        "math.exp",
+        "ij",
+        p.map("arith.subf", "ij", *_in_order(p, "x - max", (other, p.knob("its map", "ij", "ji")), top)),
+    )
     powers = p.through(powers, p.knob("a type", None, "f16"))
     total = p.reduce("arith.addf", powers, "ij", p.knob("the sum's axis", "j", "i"), p.knob("its start", 0, 1))
     return p.map("arith.divf", "ij", *_in_order(p, "the quotient", powers, total))
@@ -238,7 +244,9 @@ def dense(p):
         p.lines[-1] = p.lines[-1].replace("%r", "%x0")
         return p.contract(formula, x, w, start)
     product = p.contract(formula, *_in_order(p, "the product", x, w), p.fill(p.knob("its start", 0, 1), (N, N)))
-    return p.map(p.knob("the sum", "arith.addf", "arith.subf"), "ij", p.through(product, p.knob("a type", None, "f16")), bias)
+    return p.map(
+        p.knob("the sum", "arith.addf", "arith.subf"), "ij", p.through(product, p.knob("a type", None, "f16")), bias
+    )
 
 
 def attention(p):
@@ -251,8 +259,12 @@ def attention(p):
         scores = p.contract(p.knob("the first maps", "bik,bjk->bij", "bik,jbk->bij", "bik,bjk->bji"), q, k)
     scores = scores if early else p.map("arith.divf", "bij", scores, 1 / scale)
     mask = mask, p.knob("the mask's map", "bij", "bji", "ibj")
-    weights = _softmax(p, p.map(p.knob("the mask's sum", "arith.addf", "arith.subf", "arith.mulf"), "bij", scores, mask), "bij")
-    return p.contract(p.knob("the last maps", "bik,bkj->bij", "bki,bkj->bij", "bik,kbj->bij", "ibk,bkj->bij"), weights, v)
+    weights = _softmax(
+        p, p.map(p.knob("the mask's sum", "arith.addf", "arith.subf", "arith.mulf"), "bij", scores, mask), "bij"
+    )
+    return p.contract(
+        p.knob("the last maps", "bik,bkj->bij", "bki,bkj->bij", "bik,kbj->bij", "ibk,bkj->bij"), weights, v
+    )
 
 
 KINDS = (softmax, layer_norm, gelu, dense, attention)

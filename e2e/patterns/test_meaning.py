@@ -1,6 +1,5 @@
 """A pattern finds each spelling of its mathematics, and never changes what a program computes."""
 
-
 import re
 
 import numpy as np

@@ -49,12 +49,13 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
             if isinstance(step, Rule):
                 _check_names(step, step.roots)
                 if not step.roots:
-                    if "ops" not in scope.match_cache:
-                        scope.match_cache["ops"] = _walk.nested(scope.module)[1:]
-                    step = replace(step, roots=step.roots_among(scope.match_cache["ops"]))
+                    step = replace(step, roots=step.roots_among(_ops(scope)))
                 rules.append(_Applied(step, entry))
                 if step.roots:
                     _as_pass(scope, step, _Rewriting(scope, rules).run)
+                if step.roots and not entry.matches:
+                    for reason in step.explain(_ops(scope), scope.match_cache):
+                        rules[-1].note((-1, str(reason)), reason, reason.location)
             elif isinstance(step, Pass):
                 _check_names(step, step.anchors)
                 _as_pass(scope, step, functools.partial(_run_pass, scope, step, entry))
@@ -66,6 +67,12 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
             _print(scope.module, "After", step, printing.after)
     for applied in rules:
         applied.entry.misses = [Miss(_locations.describe(at), *rest) for at, *rest in applied.misses.values()]
+
+
+def _ops(scope: Scope) -> list[ir.Operation]:
+    if "ops" not in scope.match_cache:
+        scope.match_cache["ops"] = _walk.nested(scope.module)[1:]
+    return scope.match_cache["ops"]
 
 
 def _print(module: ir.Operation, when: str, step: Step, wanted: bool) -> None:
@@ -166,6 +173,9 @@ class _Applied:
         self.entry = entry
         self.misses: dict[tuple[int, str], tuple[Any, ...]] = {}  # the last for each op
 
+    def note(self, key: tuple[int, str], reason: NoMatch, location: ir.Location) -> None:
+        self.misses[key] = (reason.location or location, str(reason), reason.pattern_line, reason.progress)
+
 
 class _Rewriting:
     """Takes the last of `rules` to a fixed point."""
@@ -245,7 +255,7 @@ class _Rewriting:
                 _require_none(applied.rule.function(root.opview, Rewriter(scope, transaction)))
             matched = transaction.matched
         except NoMatch as reason:
-            applied.misses[key] = (reason.location or root.location, str(reason), reason.pattern_line, reason.progress)
+            applied.note(key, reason, root.location)
         finally:
             scope.transaction = None
             if not matched:

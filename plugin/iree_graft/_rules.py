@@ -1,7 +1,7 @@
 """Rules and passes as users declare them."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -43,6 +43,10 @@ class Rule(Step):
     def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
         """A quick test, before the function is called. `cache` lasts until the IR changes."""
         return True
+
+    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterable[Any]:
+        """Further NoMatches, for a rule that matched none of these ops."""
+        return ()
 
 
 class Rules(list[Rule]):

@@ -1,5 +1,7 @@
 """The last step of an op or of a pattern, in a word. Comparing these spares most ops a match."""
 
+from typing import Any
+
 from iree.compiler import ir
 
 from iree_graft import _walk
@@ -32,6 +34,12 @@ def can_be_root(op: ir.Operation) -> bool:
     if name.startswith("linalg."):
         return name not in ("linalg.yield", "linalg.index", "linalg.fill")
     return is_elementwise(name) and isinstance(op.results[0].type, ir.RankedTensorType)
+
+
+def cached(op: ir.Operation, cache: dict[Any, Any]) -> str | None:
+    if (key := ("head", op)) not in cache:
+        cache[key] = of_op(op)
+    return cache[key]
 
 
 def of_op(op: ir.Operation) -> str | None:

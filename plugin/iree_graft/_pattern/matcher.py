@@ -107,7 +107,7 @@ class Matcher:
     def _constant(self, p: Term, g: Term, facts: Facts, wanted: Factor, sign: float) -> Iterator[Facts]:
         found = constant(g)
         if found is not None and not (found.powers and p.kind == "capture" and self._scalars[p.name].at_run_time):
-            signed = found if sign == 1 else found * Factor(sign)
+            signed = found * Factor(int(sign) if abs(sign) == 1 else 1 / sign)
             yield from self._settled(p, g, self._advance(facts, p), wanted, signed)
             return
         uniform = [read for read in resolve(g)[0] if all(size == 1 for size in self.program.shape(read.value))]

@@ -23,12 +23,6 @@ from iree_graft.ops._extent import total, unknown
 _FURTHEST = 8  # ops after a match that a larger variant may end in
 
 
-def head_of(op: ir.Operation, cache: dict[Any, Any]) -> str | None:
-    if (key := ("head", op)) not in cache:
-        cache[key] = heads.of_op(op)
-    return cache[key]
-
-
 def rewrite(rule: PatternRule, op: ir.Operation, rw: Rewriter) -> None:
     cache = _scope.current("a pattern").match_cache
     rw.transaction.handles.clear()  # no user's code sees the root, and the cache may hold it
@@ -40,9 +34,9 @@ def rewrite(rule: PatternRule, op: ir.Operation, rw: Rewriter) -> None:
     addends = replacement is not None and replacement.takes_epilogue
     search = Search(rule.pattern, lambda match: rule.objection(_known(match)), addends, cache)
     values = [value for value in op.results if _walk.readers(value)]
-    match = next(filter(None, (search.at(value, head_of(op, cache)) for value in values)), None)
+    match = next(filter(None, (search.at(value, heads.cached(op, cache)) for value in values)), None)
     if match is None:
-        if search.nearest is None:
+        if search.nearest is None or not search.nearest[0]:
             return
         progress, difference = search.nearest
         place = resolve(difference.program)[1].place or op
@@ -75,7 +69,7 @@ def _largest(rule: PatternRule, search: Search, match: Match, cache: dict[Any, A
     first = value = match.results[0].read.value
     for _ in range(_FURTHEST):
         users = _walk.readers(value)
-        if len(users) != 1 or len(users[0].results) != 1 or (head := head_of(users[0], cache)) == "reduce":
+        if len(users) != 1 or len(users[0].results) != 1 or (head := heads.cached(users[0], cache)) == "reduce":
             break
         value = users[0].results[0]
         if head in ends and _walk.readers(value) and (larger := search.at(value, head)) and first in larger.covered:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from iree_graft._dims import OPERATORS, Condition
 from iree_graft._pattern.declaration import Pattern, Variant
 from iree_graft._pattern.replacements import Replacement
 from iree_graft._rules import Rule
+from iree_graft._scope import NoMatch
 from iree_graft.ops._bound import binding
 from iree_graft.ops._extent import extent
 
@@ -33,9 +34,14 @@ class PatternRule(Rule):
         return tuple(names | {"linalg.generic": None, "linalg.transpose": None}) if names else ()
 
     def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
-        from iree_graft._pattern.rewriting import head_of
+        from iree_graft._pattern import heads
 
-        return head_of(op, cache) in self._heads
+        return heads.cached(op, cache) in self._heads
+
+    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterable[NoMatch]:
+        from iree_graft._pattern.shortfall import shortfalls
+
+        return shortfalls(self.pattern, [op for op in ops if op.name in self.roots], cache)
 
     @functools.cached_property
     def _heads(self) -> set[str]:

@@ -1,0 +1,60 @@
+"""The nearest miss of a pattern whose last step is nowhere: a large part of it that the program goes on from otherwise."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from iree_graft import _walk
+from iree_graft._pattern import heads
+from iree_graft._pattern.declaration import Pattern
+from iree_graft._pattern.facts import describe
+from iree_graft._pattern.finding import lowered
+from iree_graft._pattern.matcher import GaveUp, Matcher
+from iree_graft._scope import NoMatch
+from iree_graft._view.algebra import constant
+from iree_graft._view.program import Program
+from iree_graft._view.terms import Term
+
+_DEEPEST = 3  # steps back from the pattern's result
+_MOST_TRIES = 24  # for each part: every compile pays for this
+
+
+def shortfalls(pattern: Pattern, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterator[NoMatch]:
+    variant = lowered(pattern.variants[-1])
+    step = variant.results[0][0]
+    for _ in range(_DEEPEST):
+        parts = [part for part in step.operands if _steps(part)]
+        if step.kind != "map" or not parts:
+            return
+        step, outer = max(parts, key=_steps), step
+        wanted = heads.of_term(step)
+        roots = (op for op in ops if heads.cached(op, cache) in wanted)
+        for op in itertools.islice(roots, _MOST_TRIES):
+            program = Program(cache)
+            try:
+                found = Matcher(program, variant.scalars).equal(step, program.whole(op.results[0]), {"results": ()}, ())
+                facts = next(found, None)
+            except GaveUp:
+                continue
+            if facts is not None and (user := _next_step(program, op.results[0])) is not None:
+                own = describe(program.whole(user.results[0]).resolve()[1]) if len(user.results) else user.name
+                if own != describe(outer):
+                    reason = f"has {own}; the pattern has {describe(outer)}"
+                    yield NoMatch(reason, user.location, outer.place, facts["progress"])
+                    return
+
+
+def _steps(term: Term) -> int:
+    if "steps" not in term.memo:
+        is_input = term.kind == "leaf" or constant(term) is not None
+        term.memo["steps"] = 0 if is_input else 1 + sum(map(_steps, term.operands))
+    return term.memo["steps"]
+
+
+def _next_step(program: Program, value: ir.Value) -> ir.Operation | None:
+    user = next(iter(_walk.readers(value)), None)
+    while user is not None and program.is_view(user):
+        user = next(iter(_walk.readers(user.results[0])), None)
+    return user
