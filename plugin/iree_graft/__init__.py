@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from iree_graft import ops as ops
     from iree_graft import pdl as pdl
     from iree_graft._api import compile as compile
+    from iree_graft._arrays import DeviceArray as DeviceArray
     from iree_graft._cli.main import plugin_path as plugin_path
     from iree_graft._constants import constant as constant
     from iree_graft._constants import constant_value as constant_value
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
 # Names load on first use: the plugin flag pays for every import, and `load` needs no compiler.
 _HOMES = {
     "_api": "compile",
+    "_arrays": "DeviceArray",
     "_cli.main": "plugin_path",
     "_constants": "constant constant_value is_constant",
     "_devices": "DeviceInfo devices",

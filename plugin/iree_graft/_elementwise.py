@@ -34,12 +34,15 @@ class Step:
 
     def build(self, operands: Sequence[Any]) -> Any:
         """The step's value in a kernel, from scalars or vectors."""
+        from iree_graft.language._math import erf
         from iree_graft.language._values import cast, emit, widen
 
         if self.name == "constant":
             return cast(float.fromhex(self.detail) if self.dtype.is_float else self.detail, self.dtype)
         if self.name == "power":
             return operands[0] ** self.detail
+        if self.name == "math.erf":
+            return erf(operands[0])
         if self.name in _CASTS:
             return self._cast(operands[0])
         width = next((operand.width for operand in operands if operand.width), None)

@@ -20,7 +20,10 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {**OPERATORS, "min": minimum,
 
 
 class Builder:
-    """It reuses what it has built, so it serves one block. `copies` stand in for inputs, in a module's initializer."""
+    """It reuses what it has built, so it serves one block.
+
+    Given `copies` to stand in for some inputs, it builds each step as written and computes nothing early.
+    """
 
     def __init__(self, copies: Mapping[ir.Value, ir.Value] | None = None) -> None:
         self._copies = copies

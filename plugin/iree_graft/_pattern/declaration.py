@@ -197,7 +197,7 @@ class Variant:
         for name, spec in self.tensors.items():
             pairs = zip(spec.shape, arrays[name].shape, strict=True)
             known |= {size.name: own for size, own in pairs if isinstance(size, Dim)}
-        return tuple(map(Builder().value, self.compute({**arguments, **arrays}, known, types)))
+        return tuple(map(Builder(copies={}).value, self.compute({**arguments, **arrays}, known, types)))
 
 
 def _extents(thing: Any) -> list[Extent]:

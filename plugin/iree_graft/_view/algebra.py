@@ -145,7 +145,7 @@ def simplified(term: Term) -> tuple[Term, list[Read]] | None:
         return None
     (reads, test), (yes, no) = resolve(term.operands[0]), term.operands[1:]
     taken = list(reads[-1:])
-    while test.name == "not" or (test.name == "xor" and number_of(test.operands[1]) == 1):
+    while test.name == "not":
         (reads, test), yes, no = resolve(test.operands[0]), no, yes
         taken += reads[-1:]
     if test.kind != "map":

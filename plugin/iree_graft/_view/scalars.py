@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from iree.compiler import ir
 
 from iree_graft._types import boolean, dtype_of
+from iree_graft._view.algebra import number_of
 from iree_graft._view.terms import Term
 from iree_graft.ops._scalars import NAME_OF
 
@@ -43,5 +44,7 @@ def scalar_term(op: ir.Operation, read: Callable[[ir.Value], Term], place: ir.Op
         if operands[0].kind == "position" and not dtype.is_float and dtype.bits >= 32:
             return Term("position", "", (), dtype, place, operands[0].detail)
         return apply("cast" if name in _CASTS else "unsigned cast", operands)
+    if name == "arith.xori" and dtype is boolean and 1 in (known := [number_of(operand) for operand in operands]):
+        return apply("not", [operands[1 - known.index(1)]])
     is_arithmetic = dtype is not boolean or NAME_OF.get(name) in ("and", "or", "xor", "where")
     return apply(NAME_OF.get(name, name) if is_arithmetic else name, operands)
