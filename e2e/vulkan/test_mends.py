@@ -4,6 +4,7 @@ import json
 import subprocess
 from collections import Counter
 
+import model_operators
 import numpy as np
 import pytest
 from hunt import faults
@@ -111,6 +112,29 @@ def test_a_subgroup_reduction_over_columns(vulkan):
     module, x = gr.compile(centred("main", 128, 96), rules=[], target="vulkan"), random(128, 96)
     assert "reduction" in [mend.kind for mend in module.report.mends]
     assert_close(module(x), x - x.sum(0))
+
+
+def test_the_attention_op_with_no_rule(vulkan):
+    maps = ("(b, m, k)", "(b, l, k)", "(b, l, n)", "()", "(b, m, l)", "(b, m, n)")
+    model = """func.func @main(%q: Q, %k: K, %v: K, %keep: tensor<3x?x9xi1>) -> Q {
+      %scale = arith.constant 0.25 : f32
+      %y = iree_linalg_ext.attention <indexing_maps = [{}]>
+          ins(%q, %k, %v, %scale, %keep : Q, K, K, f32, tensor<3x?x9xi1>) outs(%q : Q) {
+      ^bb0(%score: f32):
+        iree_linalg_ext.yield %score : f32
+      } -> Q
+      return %y : Q
+    }""".replace("{}", ", ".join(f"affine_map<(b, m, n, k, l) -> {results}>" for results in maps))
+    model = model.replace("Q", "tensor<3x?x8xf32>").replace("K", "tensor<3x9x8xf32>")
+    module = gr.compile(model, rules=[], target="vulkan")
+    q, (k, v), keep = random(3, 5, 8), random(2, 3, 9, 8), random(3, 5, 9) > -0.5
+    weights = np.exp(q @ k.mT / 4) * keep
+    assert_close(module(q, k, v, keep), weights / weights.sum(-1, keepdims=True) @ v)
+    assert module.report.mends[0].kind == "attention"
+
+
+def test_operators_of_real_models(vulkan):
+    assert model_operators.faults(model_operators.OPERATORS[2::8]) == {}
 
 
 def test_a_sound_program_stays_stock_irees(vulkan, tmp_path):

@@ -7,7 +7,6 @@ from iree.compiler import ir
 
 SHADERS = "graft.shaders"
 LIBRARIES = "graft.libraries"  # holds the linker's arguments
-HOST = "graft.host_kernels"
 WORDS = "graft.whole_words"
 TIES = "graft.ties"
 TARGETS = "graft.several_targets"

@@ -95,6 +95,7 @@ def _needs_offsets(job: Job) -> bool:
 _HOOKS = (
     Hook(_FIRST, _needs_offsets, _on_module("_offsets.protect")),
     Hook("input", _needs_declarations, _on_job("_reflection.declare")),
+    Hook("preprocessing", _is_for_vulkan, _on_job("_mends.attention.mend")),
     Hook("flow", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.copy_slices")),
     Hook("flow", _asks_for(_fixes.TIES), _on_module("_ties.protect_ties")),
     Hook("stream", _needs_declarations, _on_job("_reflection.describe_arguments")),

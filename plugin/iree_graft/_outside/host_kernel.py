@@ -7,8 +7,6 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import hal, util
 
-from iree_graft import _walk
-from iree_graft._fixes import HOST, request
 from iree_graft._operands import dynamic_sizes, shape_of, static_sizes
 from iree_graft._outside.callbacks import MODULE, Callback, Slot
 from iree_graft._outside.kernel import Call, OutsideKernel
@@ -59,7 +57,6 @@ class HostKernel(OutsideKernel):
             if not entry.calls:
                 scope.report.kernels.append(entry)
                 scope.callbacks.append(callback)
-                request(scope.module, HOST)
                 type_ = ir.TypeAttr.get(ir.FunctionType.get(types, [view] * len(shapes)))
                 start = ir.InsertionPoint.at_block_begin(scope.module.regions[0].blocks[0])
                 util.FuncOp(entry.executable, type_, sym_visibility="private", ip=start)
@@ -71,13 +68,6 @@ class HostKernel(OutsideKernel):
             hal.TensorImportOp(type_, result, type_, sizes).result
             for result, (type_, sizes) in zip(results, shapes, strict=True)
         ]
-
-
-def record_each_time(module: ir.Operation) -> None:
-    """Around a host call, IREE's Vulkan driver gives wrong results when it replays a recorded command buffer."""
-    for op in _walk.nested(module):
-        if op.name == "stream.cmd.execute":
-            op.attributes["once"] = ir.UnitAttr.get()
 
 
 def host_kernel(function: Callable[..., Any]) -> HostKernel:
