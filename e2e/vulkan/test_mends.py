@@ -61,20 +61,25 @@ NARROW = """func.func @narrow(%x: tensor<?xi8>, %y: tensor<7xi16>) -> (tensor<?x
   %b = arith.muli %y, %y : tensor<7xi16>
   return %a, %b : tensor<?xi8>, tensor<7xi16>
 }"""
+HALVES = """func.func @halves(%x: tensor<4x64xf16>, %y: tensor<5xf32>) -> (tensor<4x64xf32>, tensor<5xf16>) {
+  %wide = arith.extf %x : tensor<4x64xf16> to tensor<4x64xf32>
+  %short = arith.truncf %y : tensor<5xf32> to tensor<5xf16>
+  return %wide, %short : tensor<4x64xf32>, tensor<5xf16>
+}"""
 
 
 @pytest.fixture(scope="module")
 def mended(vulkan, tmp_path_factory):
     """Through the plugin flag, for IREE's default target."""
     folder = tmp_path_factory.mktemp("mended")
-    (folder / "m.mlir").write_text("\n".join([centred("columns", 19, 41), DEPTHWISE, JOIN, WIDE, NARROW]))
+    (folder / "m.mlir").write_text("\n".join([centred("columns", 19, 41), DEPTHWISE, JOIN, WIDE, NARROW, HALVES]))
     command = ["iree-compile", PLUGIN, "--graft-report=r.json", "--iree-hal-target-device=vulkan", "m.mlir", "-o", "m"]
     assert subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr == ""
     return gr.load(folder / "m", device="vulkan"), json.loads((folder / "r.json").read_text())["mends"]
 
 
 def test_the_report_lists_the_mends(mended):
-    assert Counter(mend["kind"] for mend in mended[1]) == {"race": 2, "replay": 1, "fallback": 1, "words": 2}
+    assert Counter(mend["kind"] for mend in mended[1]) == {"race": 2, "replay": 1, "fallback": 1, "words": 3, "f16": 2}
     assert all(mend["location"].startswith("m.mlir:") for mend in mended[1])
 
 
@@ -106,6 +111,18 @@ def test_narrow_tensors_that_end_within_a_word(mended, length):
     x, y = random(length, dtype=np.int8), random(7, dtype=np.int16)
     for result, expected in zip(mended[0].narrow(x, y), (x + x, y * y), strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+def test_f16_on_a_target_without_it(mended):
+    x, y = random(4, 64, dtype=np.float16), np.float32([1.0004883, -3e-6, 65519, -0.1, np.inf])
+    for result, expected in zip(mended[0].halves(x, y), (x.astype("f4"), y.astype("f2")), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
+def test_f64_on_a_target_without_it_is_an_error():
+    with pytest.raises(gr.CompileError, match="has no f64"):
+        flags = [*BASELINE, "--iree-input-demote-f64-to-f32=false"]
+        gr.compile(centred("main", 4, 5).replace("f32", "f64"), rules=[], target="vulkan", flags=flags)
 
 
 def test_a_subgroup_reduction_over_columns(vulkan):

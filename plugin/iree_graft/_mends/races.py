@@ -17,7 +17,6 @@ from iree_graft._mends import shaders
 if TYPE_CHECKING:
     from iree_graft._hooks import Job
 
-_LOWER = "iree-spirv-lower-executable-target-pass,fold-memref-alias-ops,cse"
 # Where the buffer is among an access's operands. The indices follow it.
 _READS = {"memref.load": 0, "vector.load": 0, "vector.transfer_read": 0}
 _WRITES = {"memref.store": 1, "vector.store": 1, "vector.transfer_write": 1}
@@ -39,7 +38,7 @@ def mend(job: "Job") -> None:
 def mend_executable(job: "Job", executable: ir.Operation) -> None:
     _holder, (copy,) = shaders.copies([executable])
     for function, lowered in list(zip(shaders.functions(executable), shaders.functions(copy), strict=True)):
-        if not (_may_race(function) and shaders.passes(lowered, _LOWER)):
+        if not (_may_race(function) and shaders.passes(lowered, shaders.TO_LOOPS)):
             continue
         name, sizes = function.attributes["sym_name"].value, shaders.threads(function)
         if repeated := _Threads(sizes).repeating(lowered):

@@ -1,5 +1,6 @@
 """The functions of a module's Vulkan executables, and their configurations."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 NO_PIPELINE = "#iree_codegen.no_pipeline"
 DISTRIBUTE = "#iree_gpu.spirv_pipeline<BaseDistribute>"  # scalar loops, dealt out to the threads in turn
+TO_LOOPS = "iree-spirv-lower-executable-target-pass,fold-memref-alias-ops,cse"
 _THREADS = 64  # every Vulkan device has at least 128
 
 
@@ -33,6 +35,16 @@ def functions(executable: ir.Operation) -> Iterator[ir.Operation]:
         if is_vulkan(variant):
             for module in children(variant, "builtin.module"):
                 yield from (op for op in children(module, "func.func") if "translation_info" in op.attributes)
+
+
+def features(function: ir.Operation) -> set[str]:
+    """The types that its target computes with and stores: "fp16", "b16" and so on."""
+    target = str(function.parent.parent.attributes["target"])
+    return set("|".join(re.findall(r"(?:compute|storage) = +([\w|]+)", target)).split("|"))
+
+
+def bindings(function: ir.Operation) -> list[ir.Value]:
+    return [op.result for op in children(function, "hal.interface.binding.subspan")]
 
 
 def _info(function: ir.Operation) -> iree_codegen.TranslationInfoAttr:

@@ -12,7 +12,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith
 
 from iree_graft import _hal, _walk
-from iree_graft._fixes import WORDS, children, request
+from iree_graft._fixes import WORDS, request
 from iree_graft._mends import shaders
 
 if TYPE_CHECKING:
@@ -51,18 +51,14 @@ def find(job: "Job") -> None:
     """Before code is generated, while bindings have their types."""
     for executable in shaders.executables(job.module):
         for function in shaders.functions(executable):
-            storage = re.search(r"storage = +([\w|]+)", str(function.parent.parent.attributes["target"]))
-            widths = storage[1].split("|") if storage else []
-            if {"b8", "b16"} <= set(widths):
-                continue
-            bindings = (op for op in children(function, "hal.interface.binding.subspan"))
-            if any(_ends_within_a_word(str(op.result.type), widths) for op in bindings):
+            widths = shaders.features(function)
+            if any(_ends_within_a_word(str(binding.type), widths) for binding in shaders.bindings(function)):
                 request(job.module, WORDS)
                 name = function.attributes["sym_name"].value
                 shaders.note(job, "words", function, f"{name}: its buffers are bound in whole 32-bit words")
 
 
-def _ends_within_a_word(type_: str, widths: list[str]) -> bool:
+def _ends_within_a_word(type_: str, widths: set[str]) -> bool:
     found = _NARROW.search(type_)
     if found is None:
         return False
