@@ -142,7 +142,7 @@ def _many_queries(head: _Head, top: Any, scores: Any, room: Any, tiling: Tiling)
     for block in range(gl.cdiv(keys, _KEYS)):
         start = block * _KEYS
         count = min(keys - start, _KEYS)
-        _score(head.k[start:], count, queries, scores, tiling)
+        _score(head.k[start:], head.v[start:], count, queries, scores, tiling)
         _mask_block(head, top, start, count, scores, lanes)
         before = list(highest)
         for t in range(count):
@@ -196,10 +196,15 @@ def _put(head: _Head, rows: list[Any], results: Any, inverse: Any) -> None:
                 line[e] = column[lane]
 
 
-def _score(keys: Any, count: Any, queries: Any, scores: Any, tiling: Tiling) -> None:
+def _score(keys: Any, values: Any, count: Any, queries: Any, scores: Any, tiling: Tiling) -> None:
     def multiply(first: Any, lines: list[Any]) -> None:
         sums = tile.zeros(len(lines), tiling.vectors, tiling.lanes)
-        tile.accumulate(sums, lines, queries, D, tiling.lanes)
+        for d in range(D):
+            # The next keys, and these ones' values: rows that lie far apart hide from the processor's prefetcher.
+            row, column = first + d % 8, d // 8 * 8
+            gl.prefetch(keys[row + height, column:], level=2)
+            gl.prefetch(values[row, column:], level=2)
+            tile.step(sums, lines, queries, d, tiling.lanes)
         tile.store(scores[first:], sums, tiling.lanes)
 
     height = tiling.rows
