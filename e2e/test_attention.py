@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from support import assert_close, random
 
@@ -127,3 +128,59 @@ def test_nan_stays_in_its_row(module, name):
     q, k, v, bias = CASES[name].inputs()
     q[1, 1, -1, 2] = np.nan
     assert_close(module[name](q, k, v, bias), CASES[name].expected(q, k, v, bias))
+
+
+@pytest.mark.parametrize("name", ["bias", "decoding", "padding", "dynamic"])
+def test_masks_that_hide_the_last_keys(module, name):
+    case = CASES[name]
+    q, k, v, mask = case.inputs()
+    lengths = np.random.default_rng(0).choice([1, 8, 9, 50, 97, 130], (*mask.shape[:-1], 1))
+    shown = np.arange(case.keys) < lengths
+    for hidden in [shown] if case.boolean else [np.where(shown, mask, x) for x in (-np.inf, np.finfo(np.float32).min)]:
+        assert_close(module[name](q, k, v, hidden), case.expected(q, k, v, hidden))
+
+
+@pytest.mark.parametrize("name", ["bias", "decoding"])
+def test_a_row_of_the_lowest_bias_weighs_all_keys_alike(module, name):
+    q, k, v, bias = CASES[name].inputs()
+    bias[..., 50:] = bias[..., -1, :] = np.finfo(np.float32).min
+    assert_close(module[name](q, k, v, bias), CASES[name].expected(q, k, v, bias))
+
+
+def onnx_attention(queries, guarded, mask=None):
+    """As exporters spell it out, on heads that lie side by side. The mask is an argument, unless it is given."""
+    guard = "n = IsNaN(p) zero = Constant <value = float {0}> () w = Where(n, zero, p)" * guarded or "w = Identity(p)"
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+    main (float[1, {queries}, 2, 8] q, float[1, 40, 2, 8] k, float[1, 40, 2, 8] v
+          {f", float[{queries}, 40] mask" * (mask is None)}) => (float[1, {queries}, 2, 8] y) {{
+        a = Transpose <perm = [0, 2, 1, 3]> (q)  b = Transpose <perm = [0, 2, 3, 1]> (k)
+        c = Transpose <perm = [0, 2, 1, 3]> (v)
+        s = MatMul(a, b)  t = Add(s, mask)  p = Softmax(t)  {guard}  o = MatMul(w, c)
+        y = Transpose <perm = [0, 2, 1, 3]> (o)
+    }}""")
+    if mask is not None:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "mask"))
+    return model
+
+
+def side_by_side(q, k, v, mask):
+    return np.einsum("bhst,bthe->bshe", softmax(np.einsum("bshd,bthd->bhst", q, k, dtype=float) + mask), v)
+
+
+@pytest.mark.parametrize(("queries", "guarded"), [(2, False), (20, True)])
+def test_a_wholly_masked_row_is_what_the_program_says(target, queries, guarded):
+    q, k, v, mask = random(1, queries, 2, 8), random(1, 40, 2, 8), random(1, 40, 2, 8, seed=0), random(queries, 40)
+    mask[1] = -np.inf
+    y = gr.compile(onnx_attention(queries, guarded), target=target, require="attention")(q, k, v, mask)
+    expected = side_by_side(q, k, v, mask)
+    assert np.isnan(expected[0, 1]).all()
+    assert_close(y, np.nan_to_num(expected) if guarded else expected)
+
+
+@pytest.mark.parametrize("diagonal", [0, 1])
+def test_a_constant_mask_is_dropped_only_if_it_is_causal(diagonal):
+    mask = np.where(np.tri(40, k=diagonal), 0, np.finfo(np.float32).min)
+    module = gr.compile(onnx_attention(40, False, mask), require="attention")
+    q, k, v = (random(1, 40, 2, 8, seed=seed) for seed in range(3))
+    assert_close(module(q, k, v), side_by_side(q, k, v, mask))
+    assert ("1600xf32" in module.report.kernels[0].signature) == bool(diagonal)

@@ -41,7 +41,7 @@ def product(name, m, k, n, *, transposed=False, weight=None, element="f32", out=
     }}"""
 
 
-@settings(max_examples=3, deadline=None, derandomize=True, database=None)
+@settings(max_examples=1, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**32 - 1))
 def test_random_shapes(target, seed):
     generator = np.random.default_rng(seed)

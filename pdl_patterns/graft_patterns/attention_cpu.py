@@ -107,6 +107,27 @@ def _mask(head: _Head, row: Any, t: Any, width: int, masked: bool = False) -> An
     return gl.where(gl.load(head.keep[g, s, t:], width, masked=masked), term, -math.inf)
 
 
+def _visible_keys(head: _Head, top: Any, bottom: Any, lanes: int) -> Any:
+    """How many keys these rows read. A mask hides the rest from them all, as padding and causal masks do."""
+    if head.masking.causal:
+        return min((bottom - 1) // G + 1, T)
+    if (head.bias is None and head.keep is None) or (isinstance(T, int) and lanes >= T):
+        return T
+    keys, hidden = T, True
+    while keys > lanes and hidden:
+        shown = gl.full(lanes, False)
+        for row in range(top, top + 1 if head.masking.same_for_all_queries else bottom):
+            shown |= ~(_mask(head, row, max(keys - lanes, 0), lanes) <= _LOWEST)
+        hidden = not gl.reduce_max(shown)
+        keys = gl.where(hidden, keys - lanes, keys)
+    return keys
+
+
+def _keys_needed(head: _Head, keys: Any, highest: Any) -> Any:
+    """A row whose every bias is the lowest finite number hides nothing: it weighs all keys alike."""
+    return keys if head.bias is None else gl.where(highest < _LOWEST / 2, T, keys)
+
+
 def _add_mask(head: _Head, scores: Any, term: Any) -> Any:
     """A key that is not kept does not count, even if its score is NaN."""
     return scores + term if head.keep is None else gl.where(term == -math.inf, term, scores + term)
@@ -138,9 +159,9 @@ def _many_queries(head: _Head, top: Any, scores: Any, room: Any, tiling: Tiling)
         gl.store(results[e], gl.full(W, 0.0))
     highest = [gl.full(lanes, _LOWEST) for _ in range(vectors)]
     totals = [gl.full(lanes, 0.0) for _ in range(vectors)]
-    keys = min((top + W - 1) // G + 1, S, T) if head.masking.causal else T
-    for block in range(gl.cdiv(keys, _KEYS)):
-        start = block * _KEYS
+    start, keys = 0, _visible_keys(head, top, min(top + W, S * G), lanes)
+    while start < keys:
+        start = max(start, 0)
         count = min(keys - start, _KEYS)
         _score(head.k[start:], head.v[start:], count, queries, scores, tiling)
         _mask_block(head, top, start, count, scores, lanes)
@@ -155,6 +176,7 @@ def _many_queries(head: _Head, top: Any, scores: Any, room: Any, tiling: Tiling)
                 gl.store(scores[t, i * lanes :], weight)
                 totals[i] += weight
         _weigh(head.v[start:], count, scores, fades, results, tiling)
+        start, keys = start + count, _keys_needed(head, keys, gl.reduce_min(gl.minimum(*highest)))
     tile.store(scores, [[_inverse(head, total) for total in totals]], lanes)
     for j in range(0, W, lanes):
         _put(head, _rows(top + j, lanes), results[:, j:], gl.load(scores[0, j:], lanes))
@@ -248,9 +270,9 @@ def _one_query(head: _Head, row: Any, scores: Any, room: Any, lanes: int) -> Non
     for i in range(chunks * vectors):
         gl.store(room[i], gl.full(lanes, 0.0))
     highest, total = f32(_LOWEST), gl.full(lanes, 0.0)
-    keys = min(s + 1, T) if head.masking.causal else T
-    for block in range(gl.cdiv(keys, _KEYS)):
-        start = block * _KEYS
+    start, keys = 0, _visible_keys(head, row, row + 1, lanes)
+    while start < keys:
+        start = max(start, 0)
         count = min(keys - start, _KEYS)
         largest = gl.full(lanes, highest)
         for i in range(gl.cdiv(count, lanes)):
@@ -278,6 +300,7 @@ def _one_query(head: _Head, row: Any, scores: Any, room: Any, lanes: int) -> Non
                 sums = [gl.fma(weights[t], value, old) for value, old in zip(values, sums, strict=True)]
             for i, found in enumerate(sums):
                 gl.store(room[chunk * vectors + i], found)
+        start, keys = start + count, _keys_needed(head, keys, highest)
     inverse = _inverse(head, gl.reduce_sum(total))
     for i in range(gl.cdiv(E, lanes)):
         gl.store(head.y[s, g, i * lanes :], gl.load(room[i], lanes) * inverse, masked=ragged)

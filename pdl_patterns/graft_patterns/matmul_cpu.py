@@ -13,7 +13,7 @@ U = TypeVar("U", bound=Any)
 B, M, N, K, P, W = gr.dims("B M N K P W")
 
 _BLOCK_ROWS = 200  # rows that share one pass over a panel, while both stay in the second-level cache
-_PANEL_BYTES = 320 * 1024  # most of a small second-level cache
+_PANEL_BYTES = 256 * 1024  # half of a small second-level cache, which also holds the next panel
 
 
 def choose(target: gr.Target, rows: Any, columns: Any, depth: Any) -> Tiling:

@@ -147,7 +147,7 @@ def copy_transposed(rows: Sequence[Any], count: Any, target: Any, scale: Any = N
 def exp_nonpositive(x: Any) -> Any:
     """`exp` of f32 values that are at most 0, in about half the instructions. It is 0 below -87.7, and keeps NaN."""
     if gl.target().is_gpu:
-        return gl.exp(x)
+        return gl.native_exp(x)
     x = gl.where(x < -88.0, -88.0, x)
     rounded = gl.fma(x, 1 / math.log(2), _ROUNDER)
     fraction = gl.fma(x, 1 / math.log(2), _ROUNDER - rounded)
