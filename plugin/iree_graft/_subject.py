@@ -71,6 +71,8 @@ class Subject:
         function = self.entry(module)
         if callable(self._inputs):
             self._inputs = self._inputs(function)
+        elif self._inputs is None and isinstance(example := self.options.get("example"), tuple):
+            self._inputs = example
         elif self._inputs is None:
             declared = function.signature.inputs if function.signature else ()
             try:
@@ -90,6 +92,11 @@ class Subject:
 def own_pass(phase: str, function: Callable[[Any], None]) -> Step:
     """A pass that `Subject.compile` leaves out of the report."""
     return ir_pass(phase=phase, name=_OURS + function.__name__)(function)
+
+
+def pass_over(rw: Any) -> None:
+    """End a rule's run without showing it the op. The handle must stay valid, since the matcher's cache may hold it."""
+    rw.transaction.handles.clear()
 
 
 def _without_ours(report: Report) -> Report:

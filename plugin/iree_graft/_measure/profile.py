@@ -6,7 +6,6 @@ Its Python bindings cannot record them, so the module runs in `iree-benchmark-mo
 import json
 import os
 import subprocess
-import sysconfig
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iree_graft._iree_runtime import tool
 from iree_graft._loading import RuleSpec, load_rules
 from iree_graft._measure.sites import Site, Sites
 from iree_graft._measure.timing import in_turns
@@ -148,7 +148,7 @@ def _record(subject: Subject, module: Module, calls: int) -> list[_Event]:
                 inputs.append(f"{'x'.join([*map(str, value.shape), element])}=@{file}")
             else:
                 inputs.append(repr(int(value) if isinstance(value, bool) else value))
-        _tool(
+        _run(
             "iree-benchmark-module",
             f"--module={folder / 'module.vmfb'}",
             f"--device={device}",
@@ -160,7 +160,7 @@ def _record(subject: Subject, module: Module, calls: int) -> list[_Event]:
             f"--device_profiling_mode={family},executable-metadata",
             f"--device_profiling_output={folder / 'events'}",
         )
-        rows = _tool("iree-profile", "dispatch", "--format=jsonl", "--dispatch_events", str(folder / "events"))
+        rows = _run("iree-profile", "dispatch", "--format=jsonl", "--dispatch_events", str(folder / "events"))
     events = [row for row in map(json.loads, rows.splitlines()) if row["type"].endswith("dispatch_event")]
     start, end = (f"{edge}_{'host_time_ns' if family == 'host-execution' else 'tick'}" for edge in ("start", "end"))
     if not (ticks := sum(event[end] - event[start] for event in events)):
@@ -172,10 +172,8 @@ def _record(subject: Subject, module: Module, calls: int) -> list[_Event]:
     return [_Event(event["key"], event[start] * tick, event[end] * tick) for event in events]
 
 
-def _tool(name: str, *arguments: str) -> str:
-    done = subprocess.run(
-        [Path(sysconfig.get_path("scripts"), name), *arguments], capture_output=True, text=True, check=False
-    )
+def _run(name: str, *arguments: str) -> str:
+    done = subprocess.run([tool(name), *arguments], capture_output=True, text=True, check=False)
     if done.returncode:
         raise DeviceError(f"{name} could not profile the model: {done.stderr.strip() or done.stdout.strip()}")
     return done.stdout

@@ -132,7 +132,7 @@ class _Search:
             module = None if problem else self.subject.compile(self._steps, tuning=tuning)
         except (KernelError, CompileError, RuleError, SignatureError) as error:
             problem, module = str(error).partition("\n")[0], None
-        self.candidates.append(Candidate(site[1], change, module and self._race(module), problem))
+        self.candidates.append(Candidate(site[1], change, self._race(module) if module else None, problem))
 
     def _race(self, module: Module) -> float:
         times = turns({"best": self.subject.engine(self.best), "new": self.subject.engine(module)}, *self._timing)

@@ -19,7 +19,7 @@ from iree_graft._module import Module
 from iree_graft._operands import Extent, dynamic_sizes, static_sizes
 from iree_graft._report import count
 from iree_graft._subject import own_pass
-from iree_graft._types import DType, dtype_of, index
+from iree_graft._types import DTYPES, DType, dtype_of, index
 from iree_graft._verify.compare import is_poison, poison
 from iree_graft.language._values import Value, cast
 
@@ -38,7 +38,8 @@ class _Site:
 class Guards:
     """Compile with `step` among the rules, and `watch` the module. `take` then says what its calls spoiled."""
 
-    def __init__(self) -> None:
+    def __init__(self, says_where: bool = True) -> None:
+        self._says_where = says_where
         self.step = own_pass("flow", self.guard)
         self._sites: list[_Site] = []
         self._problems: list[str] = []
@@ -76,7 +77,7 @@ class Guards:
                 continue
             before = _shift(kernel)
             for op in ops:
-                place = f" at {_locations.describe(op.location)}" * (not isinstance(op.location, ir.UnknownLoc))
+                place = f" at {_locations.describe(op.location)}" * self._says_where
                 self._sites.append(_Site(name.removeprefix("graft_").rstrip("0123456789").rstrip("_"), place, before))
                 with ir.InsertionPoint(op), op.location:
                     _surround(op.opview, before, f"{_KEY}{len(self._sites) - 1}")
@@ -95,7 +96,7 @@ class _Banded:
     """One tensor's place in a larger, flat one."""
 
     def __init__(self, type_: ir.Type, dims: Iterator[ir.Value], before: int) -> None:
-        self._dtype: Any = dtype_of(type_)
+        self._dtype = DTYPES[str(dtype_of(type_))]
         self._shape = [size if size >= 0 else Value.size(next(dims)) for size in type_.shape]
         self._flat = [math.prod(self._shape)]
         whole = [self._flat[0] + (before + _AFTER) // self._dtype.bytes]

@@ -10,7 +10,7 @@ from typing import Any
 from iree_graft import _scope
 from iree_graft._report import Report, count
 from iree_graft._rules import Rule, Step
-from iree_graft._subject import Subject
+from iree_graft._subject import Subject, pass_over
 from iree_graft._verify.compare import Agreement, compare_models
 from iree_graft._verify.guard import Guards
 from iree_graft._verify.result import Check, Failure
@@ -73,10 +73,12 @@ def _blame(subject: Subject, steps: list[Step], tolerance: float | None, whole: 
 
 def _limited(rule: Rule, matches: int) -> Rule:
     """The rule, for its first few matches only."""
-    made = []
+    made: list[None] = []
 
     def function(op: Any, rw: Any) -> object:
-        rw.require(len(made) < matches, "it is left out of this trial")
+        if len(made) >= matches:
+            pass_over(rw)
+            return None
         _scope.current("a rule").on_commit(lambda: made.append(None))
         return rule.function(op, rw)
 

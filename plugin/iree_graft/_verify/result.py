@@ -24,8 +24,10 @@ class Check:
     cases: int = 0
     programs: int = 0
     error: float = 0.0  # the largest in an ordinary case, relative to the largest value
+    kernels: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     skipped: str | None = None  # why there were no cases
+    is_declined: bool = False  # whether that is because the rule matched none
 
     def __str__(self) -> str:
         title = f"{self.subject} on {self.target}"
@@ -33,7 +35,8 @@ class Check:
             return f"skip  {title}: {self.skipped}"
         if not self.failures:
             extent = f"{count(self.cases, 'case')} in {count(self.programs, 'program')}"
-            return f"ok    {title}: {extent}, largest error {self.error:.1e}"
+            extent += f" with {', '.join(self.kernels)}" * bool(self.kernels)
+            return f"ok    {title}: {extent}; largest error {self.error:.1e}"
         lines = []
         for failure in self.failures:
             culprit = f"the rule '{failure.rule}' is at fault: " * (failure.rule not in ("", self.subject))
