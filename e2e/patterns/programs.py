@@ -94,8 +94,7 @@ class Program:
         return self.emit(
             array,
             f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} ins({names} : {types}) "
-            f"outs({output[0].name} : TYPE) {{ ^bb0({arguments}): {body} linalg.yield %r : {output[0].element} }} -> TYPE",
-            output[0].element,
+            f"outs({output[0].name} : TYPE) {{ ^bb0({arguments}): {body} linalg.yield %r : f32 }} -> TYPE",
         )
 
     def map(self, op, letters, *operands):

@@ -287,7 +287,8 @@ def test_each_op_agrees_with_numpy_and_matches_its_own_ir():
     for name, (_, expected) in cases.items():
         assert_close(patterns[name](x), expected)
         result = f"tensor<{''.join(f'{n}x' for n in expected.shape)}{'i32' if expected.dtype.kind == 'i' else 'f32'}>"
-        text += f"func.func @{name}(%x: tensor<4x6x8xf32>) -> {result} {{ %y = tensor.empty() : {result} return %y : {result} }}\n"
+        text += f"func.func @{name}(%x: tensor<4x6x8xf32>) -> {result} {{"
+        text += f"%y = tensor.empty() : {result} return %y : {result} }}\n"
     module = gr.compile(text, rules=[write, *(pattern.replace_with(pattern) for pattern in patterns.values())])
     for line, rule in enumerate(module.report.rules[1:], 1):
         assert any(place.startswith(f"model.mlir:{line}:") for place in rule.locations), (rule.name, rule.misses)

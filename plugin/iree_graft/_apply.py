@@ -49,21 +49,24 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
             if isinstance(step, Rule):
                 _check_names(step, step.roots)
                 if not step.roots:
-                    step = replace(step, roots=step.roots_among(_ops(scope)))
+                    step = replace(step, roots=step.roots_among(_ops(scope), scope.match_cache))
                 rules.append(_Applied(step, entry))
                 if step.roots:
                     _as_pass(scope, step, _Rewriting(scope, rules).run)
-                if step.roots and not entry.matches:
-                    for reason in step.explain(_ops(scope), scope.match_cache):
-                        rules[-1].note((-1, str(reason)), reason, reason.location)
+                    if entry.matches:
+                        scope.match_cache.clear()  # the driver has erased dead ops since
+                    for number, reason in enumerate(step.explain(_ops(scope), scope.match_cache, bool(entry.matches))):
+                        rules[-1].note((number, ""), reason, reason.location)
             elif isinstance(step, Pass):
                 _check_names(step, step.anchors)
                 _as_pass(scope, step, functools.partial(_run_pass, scope, step, entry))
             elif isinstance(step, Pipeline):
                 _run_pipeline(scope, step)
                 entry.matches = 1
-            if entry.matches:
+            if not isinstance(step, Rule):
                 scope.match_cache.clear()
+                for applied in rules:
+                    applied.settled.clear()
             _print(scope.module, "After", step, printing.after)
     for applied in rules:
         applied.entry.misses = [Miss(_locations.describe(at), *rest) for at, *rest in applied.misses.values()]
@@ -172,6 +175,7 @@ class _Applied:
         self.rule = rule
         self.entry = entry
         self.misses: dict[tuple[int, str], tuple[Any, ...]] = {}  # the last for each op
+        self.settled: set[int] = set()  # ops where it cannot match before there are new ones to look at
 
     def note(self, key: tuple[int, str], reason: NoMatch, location: ir.Location) -> None:
         self.misses[key] = (reason.location or location, str(reason), reason.pattern_line, reason.progress)
@@ -187,6 +191,7 @@ class _Rewriting:
         self._error: BaseException | None = None
         self._first: Transaction | None = None
         self._count = 0
+        self._has_run = False
         self._last: tuple[str, ir.Location] | None = None
 
     def run(self) -> None:
@@ -204,7 +209,7 @@ class _Rewriting:
             rewrite.apply_patterns_and_fold_greedily(module, self._patterns(self._rules, self._rewrite), config)
         if self._error is not None:
             raise self._error
-        if self._last is not None:  # a rule can reach, and spoil, any op
+        if self._last is not None and self._has_run:  # a rule can reach, and spoil, any op
             try:
                 verify(module, "the module is invalid, and this was the last op that the rule saw")
             except Misuse as error:
@@ -213,6 +218,8 @@ class _Rewriting:
     def _patterns(self, rules: Sequence[_Applied], act: Callable[..., bool]) -> rewrite.FrozenRewritePatternSet:
         def callback(applied: _Applied, op: ir.OpView, driver: Driver) -> bool:
             root = op.operation
+            if hash(root) in applied.settled:
+                return True
             # To MLIR, True means that the pattern did not match.
             return not self._guard(applied, root, functools.partial(act, applied, root, driver))
 
@@ -244,8 +251,12 @@ class _Rewriting:
 
     def _attempt(self, applied: _Applied, root: ir.Operation) -> Transaction | None:
         scope = self._scope
-        if not applied.rule.may_match(root, scope.match_cache) or (scope.executables and self._is_in_kernel(root)):
+        if not applied.rule.may_match(root, scope.match_cache):
+            applied.settled.add(hash(root))
             return None
+        if scope.executables and self._is_in_kernel(root):
+            return None
+        self._has_run = True
         key = (hash(root), root.name)
         applied.misses.pop(key, None)
         scope.transaction = transaction = Transaction(root)
@@ -260,6 +271,7 @@ class _Rewriting:
             scope.transaction = None
             if not matched:
                 transaction.abandon()
+                applied.settled |= {key[0]} if transaction.is_final else set()
                 _retire(transaction)
         return transaction if matched else None
 
@@ -273,6 +285,11 @@ class _Rewriting:
         for op in transaction.covered:  # it is not a miss if a larger match took it in
             applied.misses.pop((hash(op), op.name), None)
         self._scope.match_cache.clear()
+        if not transaction.covered or any(
+            op.operation.name in self._roots for op in transaction.block if _has_tensor(op)
+        ):
+            for other in self._rules:
+                other.settled.clear()
         transaction.commit(driver, lambda op: op.name in self._roots)
         _retire(transaction)
         applied.entry.matches += 1
@@ -286,6 +303,10 @@ class _Rewriting:
     def _is_in_kernel(self, op: ir.Operation) -> bool:
         *_, top, _ = op, *_walk.ancestors(op)
         return "sym_name" in top.attributes and top.attributes["sym_name"].value in self._scope.executables
+
+
+def _has_tensor(op: ir.OpView) -> bool:
+    return len(op.regions) > 0 or any(isinstance(result.type, ir.ShapedType) for result in op.results)
 
 
 def _retire(transaction: Transaction) -> None:

@@ -36,7 +36,7 @@ class Rule(Step):
     roots: tuple[str, ...]
     function: Callable[..., object]
 
-    def roots_among(self, ops: Sequence[ir.Operation]) -> tuple[str, ...]:
+    def roots_among(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> tuple[str, ...]:
         """The names to try it on, in a module of these ops, if it has no `roots`."""
         return tuple(dict.fromkeys(op.name for op in ops))
 
@@ -44,8 +44,8 @@ class Rule(Step):
         """A quick test, before the function is called. `cache` lasts until the IR changes."""
         return True
 
-    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterable[Any]:
-        """Further NoMatches, for a rule that matched none of these ops."""
+    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any], matched: bool) -> Iterable[Any]:
+        """NoMatches for ops that `may_match` turned away, once the rule is done."""
         return ()
 
 

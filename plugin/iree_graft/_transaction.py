@@ -74,6 +74,7 @@ class Transaction:
         self.updates: list[tuple[ir.Operation, Any, Any, Any]] = []  # op, its operands or attributes, key, value
         self.actions: list[Callable[[], None]] = []
         self.covered: list[ir.Operation] = []  # the ops that a pattern matched
+        self.is_final = False  # whether only new ops could turn this miss into a match
         self.handles: list[ir.Operation] = [root]
         # New ops wait in a detached block until the rule has matched.
         self._stage = ir.Operation.create("builtin.module", regions=1, ip=False, loc=root.location)

@@ -93,7 +93,8 @@ def dtype_named(text: str) -> DType | None:
 
 def dtype_of(type_: ir.Type) -> DType | None:
     """The element type of a scalar or tensor type; None if kernels do not have it."""
-    return dtype_named(str(type_.element_type if isinstance(type_, ir.ShapedType) else type_))
+    element = type_.element_type if isinstance(type_, ir.ShapedType) else type_
+    return DTYPES["f32"] if type(element) is ir.F32Type else dtype_named(str(element))  # printing is slow
 
 
 def dtype_for(dtype: np.dtype[Any]) -> DType:

@@ -12,6 +12,7 @@ from iree_graft._pattern import axes, heads, numbers
 from iree_graft._pattern.declaration import Pattern, Variant, is_scalar
 from iree_graft._pattern.facts import Covered, Differs, Equation, Facts, Group, Ratio, Use, of_kind
 from iree_graft._pattern.matcher import MAX_STEPS, GaveUp, Matcher
+from iree_graft._scope import NoMatch
 from iree_graft._types import dtype_of
 from iree_graft._view.algebra import Factor
 from iree_graft._view.index import Index, Sizes, fresh
@@ -29,6 +30,7 @@ class Lowered(NamedTuple):
 
     results: list[tuple[Term, tuple[Index, ...]]]
     heads: set[str]
+    landmarks: set[str]
     scalars: dict[str, numbers.Scalar]
 
 
@@ -44,13 +46,17 @@ def lowered(variant: Variant) -> Lowered:
             while node.kind == "reshape":
                 node = node.operands[0]
             found |= {"view"} if node.kind == "axes" else set()
+        # After a view, or as what a sum starts from, the last reduction may be the root or come before it.
+        landmarks = set.intersection(*(heads.landmarks_of(term) for term, _ in results))
+        if any(map(heads.reduces, found)) or "view" in found:
+            landmarks = landmarks - {"reduction"} if "view" not in found and results[0][0].kind == "reduce" else set()
         parameters = variant.pattern.signature.parameters
         scalars = {
             name: numbers.Scalar(kind not in (float, int), parameters[name].default == 1)
             for name, kind in variant.parameters.items()
             if is_scalar(kind)
         }
-        variant.memo["lowered"] = Lowered(results, found, scalars)
+        variant.memo["lowered"] = Lowered(results, found, landmarks, scalars)
     return variant.memo["lowered"]
 
 
@@ -88,6 +94,7 @@ class Search:
     def __init__(self, pattern: Pattern, accepts: Callable[[Match], str | None], addends: bool, cache: Any) -> None:
         self._pattern, self._accepts, self._addends, self._cache = pattern, accepts, addends, cache
         self.nearest: tuple[int, Differs] | None = None
+        self.was_shared = False  # whether it found a match that other ops need a part of
 
     def at(self, value: ir.Value, head: str | None) -> Match | None:
         program = Program(self._cache)
@@ -106,6 +113,14 @@ class Search:
             if matcher.nearest and (self.nearest is None or matcher.nearest[0] > self.nearest[0]):
                 self.nearest = matcher.nearest
         return None
+
+    def miss(self, root: ir.Operation) -> NoMatch | None:
+        """The nearest, if any part of the pattern matched."""
+        if self.nearest is None or not self.nearest[0]:
+            return None
+        progress, difference = self.nearest
+        place = resolve(difference.program)[1].place or root
+        return NoMatch(str(difference), place.location, difference.pattern.place, progress)
 
     def _matches(self, variant: Variant, matcher: Matcher, root: Read) -> Iterator[Match]:
         core = root.resolve()[1]
@@ -155,6 +170,7 @@ class Search:
             except Differs as difference:
                 matcher.note(facts, difference, stage)
                 if stage == 3:
+                    self.was_shared = True
                     return
             else:
                 yield match

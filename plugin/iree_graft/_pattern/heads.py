@@ -1,85 +1,146 @@
-"""The last step of an op or of a pattern, in a word. Comparing these spares most ops a match."""
+"""What an op or a pattern ends in, and which rare functions lead up to that. These spare most ops a match."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._pattern import cuts
-from iree_graft._view.algebra import addends, factors
-from iree_graft._view.extensions import READERS
+from iree_graft._view.algebra import addends, constant, factors
 from iree_graft._view.index import axes_of
-from iree_graft._view.structure import is_elementwise
+from iree_graft._view.program import RESHAPES
+from iree_graft._view.structure import is_elementwise, is_windowed
 from iree_graft._view.terms import Term
 from iree_graft.ops._extent import total
 from iree_graft.ops._scalars import COMPARISONS, NAME_OF
 
 _CASTS = "extf truncf sitofp uitofp fptosi fptoui extsi extui trunci index_cast"
 _FAMILIES = {
-    **dict.fromkeys(("multiply", "divide", "negative", "sqrt", "rsqrt", "power", "linalg.softmax"), "product"),
+    **dict.fromkeys(("multiply", "divide", "negative", "sqrt", "rsqrt", "power"), "product"),
     **dict.fromkeys(("add", "subtract"), "sum"),
     **dict.fromkeys(("where", "maximum", "minimum", "fmax", "fmin"), "choice"),
     **dict.fromkeys((*COMPARISONS, "not", "xor", "arith.cmpf", "arith.cmpi"), "test"),
     **dict.fromkeys(("cast", "unsigned cast", *(f"arith.{name}" for name in _CASTS.split())), "cast"),
-    **dict.fromkeys(("iree_linalg_ext.attention", "iree_linalg_ext.arg_compare"), "reduce"),
-    **dict.fromkeys(("iree_linalg_ext.sort", "iree_linalg_ext.scan"), "order"),
-    "tensor.pad": "window",
+}
+_LANDMARKS = {name: name for name in "exp exp2 expm1 log log2 log1p sin cos atan tanh erf".split()}
+_LANDMARKS |= dict.fromkeys(("sqrt", "rsqrt", "power"), "root")
+_NEAR = 8  # steps of a pattern within which a landmark counts
+_FAR = 24  # ops within which a program must then have it
+
+
+class Outline(NamedTuple):
+    head: str | None
+    landmarks: frozenset[str] = frozenset()
+
+
+_WHOLE = {
+    "linalg.softmax": Outline("product", frozenset(("exp", "reduction"))),
+    "iree_linalg_ext.attention": Outline("reduce sum", frozenset(("exp", "reduction"))),
+    "iree_linalg_ext.arg_compare": Outline("reduce choice"),
+    "iree_linalg_ext.sort": Outline("order"),
+    "iree_linalg_ext.scan": Outline("order"),
+    "tensor.pad": Outline("window"),
 }
 
 
-def can_be_root(op: ir.Operation) -> bool:
+def outline(op: ir.Operation, cache: dict[Any, Any]) -> Outline:
+    if (found := cache.get(op)) is None:
+        found = cache[op] = _outline(op)
+    return found
+
+
+def _family(name: str) -> str:
+    name = NAME_OF.get(name, name)
+    return _FAMILIES.get(name, name)
+
+
+def _outline(op: ir.Operation) -> Outline:
     name = op.name
-    if name in READERS or name in ("tensor.pad", "tensor.extract_slice"):
-        return True
-    if name.startswith("linalg."):
-        return name not in ("linalg.yield", "linalg.index", "linalg.fill")
-    return is_elementwise(name) and isinstance(op.results[0].type, ir.RankedTensorType)
-
-
-def cached(op: ir.Operation, cache: dict[Any, Any]) -> str | None:
-    if (key := ("head", op)) not in cache:
-        cache[key] = of_op(op)
-    return cache[key]
-
-
-def of_op(op: ir.Operation) -> str | None:
-    name = op.name
-    if not can_be_root(op) or not len(op.results):
-        return None
+    if name in _WHOLE:
+        return _WHOLE[name]
     if name == "tensor.extract_slice":
         source = _walk.producer(op.operands[0])
-        return "top" if source is not None and source.name == "iree_linalg_ext.sort" else None
-    if name.startswith("linalg.") and name not in READERS:
-        if not len(op.regions):
-            return None
-        block = op.regions[0].blocks[0]
-        *_, terminator = block
-        last, old = _walk.producer(terminator.operands[0]), block.arguments[len(block.arguments) - 1]
-        if last is None:
-            return "view"
-        if len(op.results) > 1 or (old in list(last.operands) and not _is_parallel(op)):
-            return "reduce"
-        name = last.name
-    return _FAMILIES.get(NAME_OF.get(name, name), NAME_OF.get(name, name))
+        return Outline("top" if source is not None and source.name == "iree_linalg_ext.sort" else None)
+    if is_elementwise(name) and isinstance(op.results[0].type, ir.RankedTensorType):
+        return Outline(_family(name), _landmarks([name]))
+    if not name.startswith("linalg.") or name == "linalg.fill" or not len(op.regions) or not len(op.results):
+        return Outline(None)
+    *body, terminator = op.regions[0].blocks[0]
+    last = _walk.producer(terminator.operands[0])
+    head = "view" if last is None else _family(last.name)
+    is_generic = name == "linalg.generic"
+    if "reduction" in str(op.attributes["iterator_types"]) if is_generic else name not in _PARALLEL:
+        head = f"{'window' if is_windowed(op) else 'reduce'} {head}"
+    return Outline(head, _landmarks([inner.operation.name for inner in body]))
 
 
-def _is_parallel(op: ir.Operation) -> bool:
-    return op.name == "linalg.generic" and "reduction" not in str(op.attributes["iterator_types"])
+_PARALLEL = {f"linalg.{name}" for name in ("map", "elementwise", "copy", "transpose", "broadcast")}
+
+
+def _landmarks(names: list[str]) -> frozenset[str]:
+    return frozenset(filter(None, (_LANDMARKS.get(NAME_OF.get(name, "")) for name in names)))
+
+
+def reduces(head: str | None) -> bool:
+    return head is not None and " " in head
+
+
+def landmarks_before(root: ir.Operation, cache: dict[Any, Any]) -> set[str]:
+    """Those of the root and of the ops that lead to it, as far back as the nearest reductions."""
+    if (found := cache.get(("landmarks", root))) is None:
+        found = cache["landmarks", root] = set(outline(root, cache).landmarks)
+        steps = {root: 0}
+        for op in (pending := [root]):
+            for source in _sources(op, cache) if steps[op] < _FAR else ():
+                if source not in steps:
+                    own = outline(source, cache)
+                    steps[source] = steps[op] + (own.head not in (None, "view"))
+                    found |= {"reduction"} if reduces(own.head) else own.landmarks
+                    pending += [] if reduces(own.head) else [source]
+    return found
+
+
+def _sources(op: ir.Operation, cache: dict[Any, Any]) -> list[ir.Operation]:
+    if (found := cache.get(("sources", op))) is None:
+        is_read = outline(op, cache).head is not None or op.name in RESHAPES or op.name == "tensor.extract_slice"
+        found = cache["sources", op] = list(filter(None, map(_walk.producer, op.operands))) if is_read else []
+    return found
 
 
 def of_term(term: Term) -> set[str]:
-    """Those of the ops that the pattern could end in."""
+    """The heads of the ops that the pattern could end in."""
     if term.kind == "either":
         return {head for spelling in term.operands for head in of_term(spelling)}
     if term.kind == "order" and len({total(axis.size for axis in axes_of([at])) for at in term.detail}) > 1:
         return {"top"}
+    if term.kind == "reduce":
+        family = "choice" if term.name in ("argmax", "argmin", "peak") else _family(term.name)
+        return {f"{'window' if _has_window(term.operands[0]) else 'reduce'} {family}"}
     if term.kind != "map":
-        return {{"leaf": "view"}.get(term.kind, term.kind)}
-    heads = {_FAMILIES.get(term.name, term.name)}
+        return {"view" if term.kind == "leaf" else term.kind}
+    heads, items = {_family(term.name)}, term.operands
     if factors(term) is not None:
-        coefficient, items = cuts.product_of(term)
-        if len(items) == 1 and (coefficient.captures or items[0][0].kind == "reduce" or addends(items[0][0])):
-            heads |= of_term(items[0][0])  # the factor may be absent, or further in
-    if term.name in ("add", "subtract", "multiply") or "choice" in heads:
-        heads.add("reduce")  # the other operand may be what a reduction starts from
+        coefficient, powers = cuts.product_of(term)
+        items = tuple(item for item, _ in powers)
+        if len(items) == 1 and (coefficient.captures or items[0].kind == "reduce" or addends(items[0])):
+            heads |= of_term(items[0])  # the factor may be absent, or further in
+    elif addends(term) is not None:
+        items = tuple(item for item, _ in cuts.sum_of(term))
+    for item in items:  # the others may be what a reduction starts from
+        heads |= {head for head in of_term(item) if head.endswith(f" {_family(term.name)}")}
     return heads | of_term(term.operands[0]) if term.name == "cast" else heads
+
+
+def _has_window(term: Term) -> bool:
+    if term.kind == "window":
+        return any(tap.offset.terms or tap.window[:2] != (1, 1) for tap in term.detail)
+    return term.kind == "map" and any(map(_has_window, term.operands))
+
+
+def landmarks_of(term: Term, depth: int = 0) -> set[str]:
+    if depth > _NEAR or term.kind not in ("map", "reduce") or constant(term) is not None:
+        return set()
+    if term.kind == "reduce" and depth:
+        return {"reduction"}
+    own = {_LANDMARKS[term.name]} if term.name in _LANDMARKS and term.name != "power" else set()
+    return own.union(*(landmarks_of(operand, depth + 1) for operand in term.operands))

@@ -7,7 +7,7 @@ from iree.compiler import ir
 
 from iree_graft import _locations, _scope, _walk
 from iree_graft._pattern import heads
-from iree_graft._pattern.finding import Match, Result, Search, lowered
+from iree_graft._pattern.finding import Match, Result, Search
 from iree_graft._pattern.replacements import Replacement
 from iree_graft._pattern.rule import PatternRule
 from iree_graft._rewriter import Rewriter
@@ -15,7 +15,6 @@ from iree_graft._scope import NoMatch
 from iree_graft._transaction import Misuse
 from iree_graft._types import dtype_of
 from iree_graft._view.program import Program
-from iree_graft._view.terms import resolve
 from iree_graft.ops._array import Array, array
 from iree_graft.ops._bound import binding
 from iree_graft.ops._extent import total, unknown
@@ -34,13 +33,12 @@ def rewrite(rule: PatternRule, op: ir.Operation, rw: Rewriter) -> None:
     addends = replacement is not None and replacement.takes_epilogue
     search = Search(rule.pattern, lambda match: rule.objection(_known(match)), addends, cache)
     values = [value for value in op.results if _walk.readers(value)]
-    match = next(filter(None, (search.at(value, heads.cached(op, cache)) for value in values)), None)
+    match = next(filter(None, (search.at(value, heads.outline(op, cache).head) for value in values)), None)
     if match is None:
-        if search.nearest is None or not search.nearest[0]:
-            return
-        progress, difference = search.nearest
-        place = resolve(difference.program)[1].place or op
-        raise NoMatch(str(difference), place.location, difference.pattern.place, progress)
+        rw.transaction.is_final = not search.was_shared
+        if (miss := search.miss(op)) is not None:
+            raise miss
+        return
     match = _largest(rule, search, match, cache)
     try:
         if replacement is None:
@@ -58,18 +56,18 @@ def _known(match: Match) -> dict[str, Any]:
 def _largest(rule: PatternRule, search: Search, match: Match, cache: dict[Any, Any]) -> Match:
     """The driver comes to the inner ops first, but the pattern's optional parts may follow them."""
     variants = rule.pattern.variants
-    ends = {head for variant in variants for head in lowered(variant).heads}
+    ends = rule.landmarks.keys()
     if (
         len(match.results) > 1
         or match.results[0] is None
         or (len(variants) == 1 and len(ends) == 1)
-        or ends == {"reduce"}
+        or all(map(heads.reduces, ends))
     ):
         return match
     first = value = match.results[0].read.value
     for _ in range(_FURTHEST):
         users = _walk.readers(value)
-        if len(users) != 1 or len(users[0].results) != 1 or (head := heads.cached(users[0], cache)) == "reduce":
+        if len(users) != 1 or len(users[0].results) != 1 or heads.reduces(head := heads.outline(users[0], cache).head):
             break
         value = users[0].results[0]
         if head in ends and _walk.readers(value) and (larger := search.at(value, head)) and first in larger.covered:

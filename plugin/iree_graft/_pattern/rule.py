@@ -16,7 +16,7 @@ from iree_graft._scope import NoMatch
 from iree_graft.ops._bound import binding
 from iree_graft.ops._extent import extent
 
-_FAMILIES = ("linalg.", "iree_linalg_ext.", "tensor.pad", "arith.", "math.")
+_FAMILIES = ("linalg.", "iree_linalg_ext.", "tensor.pad", "tensor.extract_slice", "arith.", "math.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,29 +25,31 @@ class PatternRule(Rule):
     replacements: Mapping[str | None, Replacement]  # by kind of target; None is for any
     where: Any
 
-    def roots_among(self, ops: Sequence[ir.Operation]) -> tuple[str, ...]:
-        if not any(op.name.startswith(_FAMILIES) for op in ops):
-            return ()
-        from iree_graft._pattern import heads
-
-        names = dict.fromkeys(op.name for op in ops if heads.can_be_root(op))
-        return tuple(names | {"linalg.generic": None, "linalg.transpose": None}) if names else ()
+    def roots_among(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(op.name for op in _candidates(ops, cache)))
+        return names and tuple(dict.fromkeys((*names, "linalg.generic", "linalg.transpose")))  # rules make these
 
     def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
         from iree_graft._pattern import heads
 
-        return heads.cached(op, cache) in self._heads
+        if (wanted := self.landmarks.get(heads.outline(op, cache).head)) is None:
+            return False
+        return not wanted or wanted <= heads.landmarks_before(op, cache)
 
-    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterable[NoMatch]:
+    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any], matched: bool) -> Iterable[NoMatch]:
         from iree_graft._pattern.shortfall import shortfalls
 
-        return shortfalls(self.pattern, [op for op in ops if op.name in self.roots], cache)
+        return shortfalls(self, _candidates(ops, cache), cache, matched)
 
     @functools.cached_property
-    def _heads(self) -> set[str]:
+    def landmarks(self) -> dict[str | None, set[str]]:
+        """For each head that the pattern can have, what must come shortly before it."""
         from iree_graft._pattern.finding import lowered
 
-        return {head for variant in self.pattern.variants for head in lowered(variant).heads}
+        found: dict[str | None, set[str]] = {}
+        for variant in map(lowered, self.pattern.variants):
+            found |= {head: variant.landmarks & found.get(head, variant.landmarks) for head in variant.heads}
+        return found
 
     def objection(self, known: Mapping[str, Any]) -> str | None:
         """Why `where=` refuses a match with these dims and arguments, if it does."""
@@ -67,6 +69,18 @@ class PatternRule(Rule):
         known = {getattr(dim, "name", dim): size for dim, size in sizes.items()}
         with binding(known):
             return not isinstance(self.where, Condition) or _holds(self.where) is not False
+
+
+def _candidates(ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> list[ir.Operation]:
+    if "candidates" not in cache:
+        cache["candidates"] = [
+            op for op in ops if op.name.startswith(_FAMILIES) and len(op.results) and _on_tensors(op)
+        ]
+    return cache["candidates"]
+
+
+def _on_tensors(op: ir.Operation) -> bool:
+    return op.name not in ("arith.constant", "linalg.fill") and isinstance(op.results[0].type, ir.RankedTensorType)
 
 
 def _holds(condition: Condition) -> bool | None:

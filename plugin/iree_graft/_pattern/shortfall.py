@@ -1,4 +1,4 @@
-"""The nearest miss of a pattern whose last step is nowhere: a large part of it that the program goes on from otherwise."""
+"""Near misses at ops that `heads` spared a match."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,21 +8,37 @@ from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._pattern import heads
-from iree_graft._pattern.declaration import Pattern
 from iree_graft._pattern.facts import describe
-from iree_graft._pattern.finding import lowered
+from iree_graft._pattern.finding import Lowered, Search, lowered
 from iree_graft._pattern.matcher import GaveUp, Matcher
+from iree_graft._pattern.rule import PatternRule
 from iree_graft._scope import NoMatch
 from iree_graft._view.algebra import constant
 from iree_graft._view.program import Program
 from iree_graft._view.terms import Term
 
 _DEEPEST = 3  # steps back from the pattern's result
-_MOST_TRIES = 24  # for each part: every compile pays for this
+_MOST_TRIES = 8  # of each kind: every compile pays for them
 
 
-def shortfalls(pattern: Pattern, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterator[NoMatch]:
-    variant = lowered(pattern.variants[-1])
+def shortfalls(
+    rule: PatternRule, ops: Sequence[ir.Operation], cache: dict[Any, Any], matched: bool
+) -> Iterator[NoMatch]:
+    lacking = {}
+    for op in ops:
+        wanted = rule.landmarks.get(heads.outline(op, cache).head)
+        if wanted and (absent := wanted - heads.landmarks_before(op, cache)):
+            lacking[op] = len(absent)
+    for op in sorted(lacking, key=lacking.__getitem__)[:_MOST_TRIES]:
+        search = Search(rule.pattern, lambda match: None, False, cache)
+        if not search.at(op.results[0], heads.outline(op, cache).head) and (miss := search.miss(op)):
+            yield miss
+    if not matched:
+        yield from _other_endings(lowered(rule.pattern.variants[-1]), ops, cache)
+
+
+def _other_endings(variant: Lowered, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterator[NoMatch]:
+    """A large part of the pattern, from which the program goes on in another way."""
     step = variant.results[0][0]
     for _ in range(_DEEPEST):
         parts = [part for part in step.operands if _steps(part)]
@@ -30,7 +46,7 @@ def shortfalls(pattern: Pattern, ops: Sequence[ir.Operation], cache: dict[Any, A
             return
         step, outer = max(parts, key=_steps), step
         wanted = heads.of_term(step)
-        roots = (op for op in ops if heads.cached(op, cache) in wanted)
+        roots = (op for op in ops if heads.outline(op, cache).head in wanted)
         for op in itertools.islice(roots, _MOST_TRIES):
             program = Program(cache)
             try:

@@ -31,18 +31,18 @@ def element(program: "Program", op: ir.Operation, nest: Structure, read: Read) -
     sizes = _loop_sizes(program, nest)
     reduced = [loop for loop in sizes if loop not in at]
     body = _Body(program, op, nest, at | {loop: fresh(sizes[loop]) for loop in reduced}, reduced)
-    if any(loop not in body.at for row in nest.maps for subscript in row for loop, _ in subscript.terms):
-        return None
     return body.reduction(result) if reduced else body.term(nest.yields[result])
 
 
 def _loop_sizes(program: "Program", nest: Structure) -> dict[int, Extent]:
     """In the order that the operands first use them."""
+    if "sizes" not in nest.memo:
+        rows = (zip(row, program.shape(x), strict=True) for x, row in zip(nest.operands, nest.maps, strict=False))
+        found = dict.fromkeys((at.loop, size) for row in rows for at, size in row if at.loop is not None)
+        nest.memo["sizes"] = found
     sizes: dict[int, Extent] = {}
-    for operand, row in zip(nest.operands, nest.maps, strict=False):
-        for subscript, size in zip(row, program.shape(operand), strict=True):
-            if (loop := subscript.loop) is not None:
-                program.sizes.equate(sizes.setdefault(loop, size), size)
+    for loop, size in nest.memo["sizes"]:
+        program.sizes.equate(sizes.setdefault(loop, size), size)
     return {loop: program.sizes.normal(size) for loop, size in sizes.items()}
 
 
@@ -78,6 +78,8 @@ class _Body:
 
     def _operand(self, number: int) -> Term:
         operand, row = self._nest.operands[number], self._nest.maps[number]
+        if all(subscript.loop is not None for subscript in row):
+            return self._program.read(operand, [self.at[subscript.loop] for subscript in row])  # type: ignore[index]
         index, taps = [], []
         for subscript, size in zip(row, self._program.shape(operand), strict=True):
             terms = sorted(subscript.terms, key=lambda term: term[0] in self._reduced)

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
@@ -15,11 +15,7 @@ class Subscript(NamedTuple):
 
     terms: tuple[tuple[int, int], ...] = ()
     offset: int = 0
-
-    @property
-    def loop(self) -> int | None:
-        """The loop, if that is all there is."""
-        return self.terms[0][0] if len(self.terms) == 1 and self.terms[0][1] == 1 and not self.offset else None
+    loop: int | None = None  # if that is all there is
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,7 @@ class Structure:
     arguments: Sequence[ir.Value]
     body: dict[ir.Value, ir.Operation]
     yields: Sequence[ir.Value]
+    memo: dict[str, Any] = field(default_factory=dict)
 
     def output_map(self, result: int) -> tuple[Subscript, ...]:
         return self.maps[result - len(self.yields)]
@@ -48,7 +45,7 @@ def structure(op: ir.Operation) -> Structure | None:
     if is_elementwise(op.name):
         if len(results) != 1 or not isinstance(results[0].type, ir.RankedTensorType):
             return None
-        identity = tuple(Subscript(((loop, 1),)) for loop in range(results[0].type.rank))
+        identity = tuple(Subscript(((loop, 1),), 0, loop) for loop in range(results[0].type.rank))
         same = [identity if isinstance(value.type, ir.ShapedType) else () for value in (*operands, *results)]
         return Structure(operands, same, operands, {results[0]: op}, results)
     attribute = indexing_maps(op) if op.name.startswith("linalg.") and len(op.regions) else None
@@ -62,6 +59,11 @@ def structure(op: ir.Operation) -> Structure | None:
     if len(body) != len(inner):
         return None
     return Structure(operands, maps, list(block.arguments), body, list(terminator.operands))
+
+
+def is_windowed(op: ir.Operation) -> bool:
+    """Whether a linalg op adds two loops to index an operand."""
+    return any(len(subscript.terms) > 1 for row in subscripts(indexing_maps(op)) or () for subscript in row)
 
 
 def subscripts(maps: ir.ArrayAttr) -> tuple[tuple[Subscript, ...], ...] | None:
@@ -80,7 +82,7 @@ def _parse(text: str) -> tuple[tuple[Subscript, ...], ...] | None:
 
 def _subscript(expression: ir.AffineExpr) -> Subscript:
     if isinstance(expression, ir.AffineDimExpr):
-        return Subscript(((expression.position, 1),))
+        return Subscript(((expression.position, 1),), 0, expression.position)
     if isinstance(expression, ir.AffineConstantExpr):
         return Subscript((), expression.value)
     if not isinstance(expression, ir.AffineAddExpr | ir.AffineMulExpr):
