@@ -46,7 +46,7 @@ def counted(path, names) -> dict[str, int]:
 
 
 def matching_seconds(model) -> tuple[float, float]:
-    """Of all of `fast`: the time outside its replacements, and the time in them, which generate code and pack weights."""
+    """Of all of `fast`: outside its replacements, and in them, where it generates code and packs weights."""
     from iree_graft._pattern import rewriting
 
     marks, inside, replace = [], [0.0], rewriting._replace

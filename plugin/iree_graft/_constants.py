@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -70,10 +71,11 @@ def uniform_value(value: ir.Value) -> Any:
 
 
 def _resource(attribute: ir.DenseResourceElementsAttr, dtype: np.dtype[Any]) -> NDArray[Any] | None:
-    """The bindings cannot read a resource, but they can print one."""
+    """The bindings cannot read a resource, but they can write one as bytecode, where it is a piece of its own."""
     holder = ir.Operation.create("arith.constant", [attribute.type], attributes={"value": attribute}, ip=False)
-    _, found, digits = holder.get_asm(large_resource_limit=2**62, large_elements_limit=2**62).rpartition(': "0x')
-    data = bytes.fromhex(digits[8 : digits.index('"')]) if found else b""  # four bytes of alignment come first
+    pieces: list[bytes] = []
+    holder.write_bytecode(SimpleNamespace(write=pieces.append))
+    data = pieces[-5]  # two sections follow it, each a header and its contents
     shape = attribute.type.shape
     return np.frombuffer(data, dtype).reshape(shape) if len(data) == math.prod(shape) * dtype.itemsize else None
 

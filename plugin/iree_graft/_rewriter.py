@@ -64,6 +64,10 @@ class Rewriter:
         self.transaction.handles += found
         return [op.opview for op in found]
 
+    def value(self, array: Any) -> ir.Value:
+        """Build an `ops.Array`, for an op that takes a tensor."""
+        return _values(array)[0]
+
     def replace(self, op: ir.OpView, *replacement: Any) -> None:
         """Replace the results of `op` by values, a sequence of values, or the results of another op."""
         op = _operation(op)

@@ -54,6 +54,15 @@ class DType:
             return np.dtype(ml_dtypes.bfloat16)
         return np.dtype({"bool": "bool", "index": "int64"}.get(self.kind, f"{self.kind}{self.bits}"))
 
+    @property
+    def limits(self) -> Any:
+        """`np.finfo` of a float type."""
+        if self.name == "bf16":
+            import ml_dtypes  # it takes longer to import than all of the plugin
+
+            return ml_dtypes.finfo(self.numpy)
+        return np.finfo(self.numpy)
+
 
 DTYPES = {
     dtype.name: dtype

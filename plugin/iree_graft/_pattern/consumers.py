@@ -74,7 +74,9 @@ class Chain:
         index = [fresh(size) for size in shape]
         at = dict(zip(loops, index, strict=True))
         known: dict[ir.Value, int | None] = {}
-        for argument, operand, row in zip(nest.arguments, nest.operands, nest.maps, strict=False):
+        reads = zip(nest.arguments, nest.operands, nest.maps, strict=False)
+        # The chain's own values first: an op that broadcasts them has other operands of a larger shape.
+        for argument, operand, row in sorted(reads, key=lambda read: read[1] not in self.positions):
             if any(s.loop not in at and (s.terms or s.offset) for s in row):
                 return False
             if not any(True for _ in argument.uses):

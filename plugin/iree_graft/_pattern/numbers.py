@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
-
 from iree_graft._pattern.facts import Differs, Equation, Facts, Ratio
 from iree_graft._types import DType, dtype_of
 from iree_graft._view.algebra import Factor, rounded
@@ -22,7 +20,7 @@ class Scalar(NamedTuple):
 
 
 def lowest(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype.numpy).min) if dtype.is_float else math.nan
+    return float(dtype.limits.min) if dtype.is_float else math.nan
 
 
 def _dtype(g: Term) -> Any:
@@ -71,7 +69,7 @@ def compare(check: Ratio, shown: tuple[Factor, Factor] | None = None) -> None:
         wanted = rounded(wanted, dtype) if dtype.is_float else wanted
         is_same = wanted == found or (wanted != wanted and found != found)
     else:
-        is_same = math.isclose(wanted, found, rel_tol=float(ml_dtypes.finfo(dtype.numpy).eps) * max(steps - 1, 1) / 2)
+        is_same = math.isclose(wanted, found, rel_tol=float(dtype.limits.eps) * max(steps - 1, 1) / 2)
     if not is_same:
         what = "the constant" if check.pattern.kind == "number" else "the factor"
         if shown and what == "the factor" and math.isclose(shown[1].number * wanted, shown[0].number * found):

@@ -73,14 +73,13 @@ class PatternRule(Rule):
 
 def _candidates(ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> list[ir.Operation]:
     if "candidates" not in cache:
-        cache["candidates"] = [
-            op for op in ops if op.name.startswith(_FAMILIES) and len(op.results) and _on_tensors(op)
-        ]
+        cache["candidates"] = [op for op in ops if op.name.startswith(_FAMILIES) and _on_tensors(op)]
     return cache["candidates"]
 
 
 def _on_tensors(op: ir.Operation) -> bool:
-    return op.name not in ("arith.constant", "linalg.fill") and isinstance(op.results[0].type, ir.RankedTensorType)
+    is_step = len(op.results) > 0 and op.name not in ("arith.constant", "linalg.fill")
+    return is_step and isinstance(op.results[0].type, ir.RankedTensorType)
 
 
 def _holds(condition: Condition) -> bool | None:
