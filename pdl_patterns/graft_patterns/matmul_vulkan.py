@@ -1,80 +1,69 @@
-"""The matmul kernel for GPUs: tiles of both operands are staged in workgroup memory, for all its threads."""
+"""Matrix products on GPUs. Both operands are read where they lie, transposed or not, so nothing is packed."""
 
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import iree_graft as gr
 import iree_graft.language as gl
-from iree_graft import Out, Tensor, f32
+from graft_patterns import schedule_vulkan
+from graft_patterns.operands_vulkan import matrix
+from graft_patterns.packed_vulkan import choose as choose
+from graft_patterns.packed_vulkan import matmul as matmul
+from graft_patterns.schedule_vulkan import Schedule, Sizes
+from iree_graft import Out, Strided, Tensor, f32
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
-R, N, K, B, P, W = gr.dims("*R N K B P W")
+B, M, N, P, X0, X1, W0, W1 = gr.dims("B M N P X0 X1 W0 W1")
+
+_SHORTEST_PART = 512  # of the depth, that is worth a second dispatch
 
 
-@dataclass(frozen=True)
-class Tiling:
-    down: int  # threads
-    across: int
-    rows: int  # for each thread
-    columns: int
-    depth: int = 16  # of the staged tiles
+def multiply(x: Any, w: Any, epilogue: gr.Epilogue, target: gr.Target) -> Any:
+    """`epilogue(x @ w)`, for shapes (B, M, K) and (B, K, N)."""
+    sizes = Sizes(*x.shape[:2], w.shape[2], w.shape[1])
+    along_depth = not _is_transposed(x), _is_transposed(w)
+    schedule = schedule_vulkan.choose(target, x.dtype, sizes, along_depth)
+    if (parts := _parts(schedule, sizes, target)) > 1:
+        x = x.reshape(sizes.rows, parts, -1).transpose(1, 0, 2)
+        identity = gr.Epilogue.identity((parts, sizes.rows, sizes.columns), f32)
+        return total(multiply(x, w.reshape(parts, -1, sizes.columns), identity, target), epilogue, U=epilogue.dtype)
+    x, w = x if along_depth[0] else x.mT, w.mT if along_depth[1] else w
+    return product(x, w, epilogue, schedule, M=sizes.rows, N=sizes.columns, U=epilogue.dtype)
 
-    @property
-    def width(self) -> int:
-        return self.across * self.columns
+
+def _is_transposed(matrices: Any) -> bool:
+    return bool(matrices.strides[1] == 1 and matrices.strides[2] != 1)
 
 
-def choose(target: gr.Target, rows: int, columns: int, depth: int) -> Tiling:
-    """Sizes are negative where dynamic. The largest tile takes 12 KB and 128 threads, which every device has."""
-    if min(rows, columns) >= 1024:  # enough tiles to fill a GPU, so reuse counts for more
-        return Tiling(down=8, across=16, rows=8, columns=8)
-    return Tiling(
-        down=8,
-        across=16,
-        rows=4 if rows < 0 else min(4, gl.cdiv(rows, 8)),
-        columns=4 if columns < 0 else min(4, gl.cdiv(columns, 16)),
-    )
+def _parts(schedule: Schedule, sizes: Sizes, target: gr.Target) -> int:
+    """Among how many workgroups to split the depth, where the result is too small to occupy the GPU."""
+    parts = 1
+    if sizes.batch == 1 and all(isinstance(size, int) for size in sizes):
+        most = min(
+            target.compute_units // schedule_vulkan.workgroups(schedule.tilings[0], sizes),
+            sizes.depth // _SHORTEST_PART,
+        )
+        parts = max((count for count in range(4, most + 1) if sizes.depth % count == 0), default=1)
+    return parts
 
 
 @gr.kernel
-def matmul(
-    x: Tensor[T, R, K], panels: Tensor[T, B, P, K, W], epilogue: gr.Epilogue, tiling: Tiling, y: Out[U, R, N]
+def product(
+    x: Strided[T, B, X0, X1], w: Strided[T, B, W0, W1], epilogue: gr.Epilogue, schedule: Schedule, y: Out[U, B, M, N]
 ) -> None:
-    threads, height, depth = tiling.down * tiling.across, tiling.down * tiling.rows, tiling.depth
-    # The extra column keeps the threads that write one row of x in different banks.
-    left, right = gl.shared(f32, depth, height + 1), gl.shared(f32, depth, W)
-    M = R // B
-    for batch, block, panel in gl.grid(B, gl.cdiv(M, height), P, threads=threads):
-        thread, top = gl.thread_id(), batch * M + block * height
-        # A thread's rows and columns are interleaved with its neighbours', so their accesses are adjacent.
-        rows = [thread // tiling.across + r * tiling.down for r in range(tiling.rows)]
-        columns = [thread % tiling.across + c * tiling.across for c in range(tiling.columns)]
-        sums = [[0.0 for _ in columns] for _ in rows]
-        for start in range(0, K, depth):
-            for first in gl.unroll(0, height * depth, threads):
-                i, k = divmod(first + thread, depth)
-                left[k, i] = _element(x[min(top + i, R - 1)], start + k, depth)
-            for first in gl.unroll(0, W * depth, threads):
-                k, j = divmod(first + thread, W)
-                right[k, j] = _element(panels[batch, panel, :, j], start + k, depth)
-            gl.barrier()
-            for k in range(depth):
-                a, b = [left[k, i] for i in rows], [right[k, j] for j in columns]
-                sums = [
-                    [gl.fma(p, q, total) for q, total in zip(b, line, strict=True)]
-                    for p, line in zip(a, sums, strict=True)
-                ]
-            gl.barrier()
-        for i, line in zip(rows, sums, strict=True):
-            for j, total in zip(columns, line, strict=True):
-                row, column = top + i, panel * W + j
-                if (M % height == 0 or row < (batch + 1) * M) and (N % W == 0 or column < N):
-                    y[row, column] = epilogue(total, row, column)
+    left, right = schedule.along_depth
+
+    def write(batch: Any, row: Any, column: Any, quad: Any, masked: bool) -> None:
+        gl.store(y[batch, row, column:], epilogue(quad, batch, row, column, masked=masked), masked=masked)
+
+    sizes = Sizes(B, M, N, X1 if left else X0)
+    schedule_vulkan.launch(schedule, sizes, lambda batch: (matrix(x[batch], left), matrix(w[batch], right)), write)
 
 
-def _element(line: Any, k: Any, depth: int) -> Any:
-    """Zero past the end of the line, without a branch."""
-    if isinstance(K, int) and K % depth == 0:
-        return line[k]
-    return gl.where(k < K, line[min(k, K - 1)], 0)
+@gr.kernel
+def total(parts: Tensor[f32, P, M, N], epilogue: gr.Epilogue, y: Out[U, 1, M, N]) -> None:
+    for row, column in gl.parallel(M, N):
+        found = 0.0
+        for part in range(P):
+            found += parts[part, row, column]
+        y[0, row, column] = epilogue(found, 0, row, column)

@@ -23,6 +23,11 @@ _SHAPES = (
     (32, 32, 4, 4),
     (16, 32, 4, 4),
 )
+# Where workgroup memory is only the cache again, a copy to it and its barriers are pure cost.
+_UNSTAGED = tuple(
+    Tiling(down, 64 // down, each, each, QUAD, staged=False)
+    for down, each in ((8, 8), (4, 8), (16, 8), (4, 4), (16, 4))
+)
 _FEW_ROWS = 4  # up to here, no weight is used often enough to be worth staging
 # IREE's NVIDIA targets state CUDA's limit. This is Vulkan's, and it leaves room for several workgroups on a core.
 _MOST_BYTES = 49152
@@ -67,7 +72,9 @@ def choose(target: gr.Target, dtype: Any, sizes: Sizes, along_depth: tuple[bool,
 
     depth = sizes.depth if isinstance(sizes.depth, int) else 1 << 20
     tilings = first_fits(_on_matrices(target, *target.matrix_shape)) if dtype is f16 and target.matrix_shape else []
-    tilings = tilings or first_fits(_on_registers(256 if target.max_threads >= 256 else 128, depth))
+    if not tilings:
+        threads = 256 if target.max_threads >= 256 else 128
+        tilings = first_fits(_on_registers(threads, depth)) if target.has_local_store else list(_UNSTAGED)
     if isinstance(sizes.rows, int) and sizes.rows <= _FEW_ROWS:
         return Schedule((_direct(target, tilings[0].threads, sizes, depth),), along_depth)
 

@@ -32,6 +32,7 @@ class Target:
     subgroup_sizes: tuple[int, ...] = (1,)  # that the device may choose from
     matrix_shape: tuple[int, int, int] | None = None  # M, N and K of cooperative matrices of f16 with sums in f32
     compute_units: int = 1  # how many workgroups it takes to occupy a GPU: an estimate, for choosing tiles only
+    has_local_store: bool = False  # whether workgroup memory is faster than a buffer in the cache
     absent: Mapping[str, str] = field(default_factory=dict, hash=False)  # element types, and why they cannot be used
     format: str = ""  # of IREE's executables, such as "embedded-elf-x86_64"
     attribute: str = field(default="", repr=False)  # the `#hal.executable.target`
@@ -193,6 +194,7 @@ def _parse(backend: str, text: str) -> Target:
             index_bits=32,
             subgroup_sizes=tuple(map(int, re.findall(r"subgroup_size_choices = \[(.*?)\]", text)[0].split(","))),
             matrix_shape=_matrix_shape(text) if {"fp16", "b16", "shuffle"} <= features else None,
+            has_local_store=not entry("arch").startswith(("llvmpipe", "valhall", "mali")),
             compute_units=int(entry("wgp_count", "4" if entry("arch") == "llvmpipe" else "128")),
             absent={
                 name: f"the target '{entry('arch')}' has no {name}; choose another with --iree-vulkan-target"
