@@ -23,13 +23,13 @@ def attention(
     scale: float,
     rw: gr.Rewriter,
 ) -> Array:
-    from graft_patterns import attention_cpu  # not before a match: every compile loads this file
+    from graft_patterns import attention_cpu, attention_vulkan  # not before a match: every compile loads this file
 
-    rw.require(not rw.target.is_gpu, "it has no kernel for GPUs")
     rw.require(0 not in (*q.shape, *v.shape), "an operand is empty")
     if any(mask is not None and _is_causal(mask) for mask in (bias, keep)):
         bias, keep, causal = None, None, True
-    return attention_cpu.attend(q, k, v, scale, bias, keep, causal, zero_nan, rw.target)
+    attend = attention_vulkan.attend if rw.target.is_gpu else attention_cpu.attend
+    return attend(q, k, v, scale, bias, keep, causal, zero_nan, rw.target)
 
 
 def _is_causal(mask: Array) -> bool:

@@ -38,16 +38,16 @@ def conv(
     x: Array, w: Array, epilogue: gr.Epilogue, rw: gr.Rewriter,
     SH: int, SW: int, DH: int, DW: int, TOP: int, LEFT: int, BOTTOM: int, RIGHT: int,
 ) -> Array:  # fmt: skip
-    from graft_patterns import conv_layers  # every compile loads this file
+    from graft_patterns import conv_layers, conv_vulkan  # every compile loads this file
 
-    rw.require(not rw.target.is_gpu, "there is no kernel for Vulkan")
     rw.require(all(isinstance(size, int) and size for size in w.shape), "the weights' sizes are dynamic, or 0")
     (batch, groups, depth, *image), (*_, down, across) = x.shape, epilogue.shape
     window = _window(rw, w.shape[3:], (SH, SW), (DH, DW), (TOP, LEFT), (BOTTOM, RIGHT))
     x, w = x.reshape(batch, groups * depth, *image).transpose(_TO_NHWC), w.reshape(-1, *w.shape[2:])
     _require_image(rw, x, window)
     finish = epilogue.reshape(batch, w.shape[0], down, across).transpose(*_TO_NHWC)
-    return conv_layers.convolve(x, w, window, finish, rw).transpose(_TO_NCHW).reshape(epilogue.shape)
+    convolve = conv_vulkan.convolve if rw.target.is_gpu else conv_layers.convolve
+    return convolve(x, w, window, finish, rw).transpose(_TO_NCHW).reshape(epilogue.shape)
 
 
 @definitions.pool.replace_with
@@ -66,15 +66,15 @@ def global_pool(x: Array, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
 
 
 def _pool(x: Array, window: Window, largest: bool, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
-    from graft_patterns import conv_layers
+    from graft_patterns import conv_layers, pool_vulkan
 
-    rw.require(not rw.target.is_gpu, "there is no kernel for Vulkan")
     image = x.transpose(_TO_NHWC)
     _require_image(rw, image, window)
     rw.require(image.is_contiguous and x.shape[1] != 1, "the image's channels are not innermost")
     kind: Literal["max", "sum"] = "max" if largest else "sum"
     fill = -math.inf if largest else 0.0
-    return conv_layers.pool(image, window, kind, fill, epilogue.transpose(*_TO_NHWC), rw).transpose(_TO_NCHW)
+    slide = pool_vulkan.pool if rw.target.is_gpu else conv_layers.pool
+    return slide(image, window, kind, fill, epilogue.transpose(*_TO_NHWC), rw).transpose(_TO_NCHW)
 
 
 # A pool waits for the layer before it, whose rule puts the channels innermost.

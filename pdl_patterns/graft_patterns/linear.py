@@ -17,12 +17,9 @@ def linear(x: Array, w: Array, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
     rw.require(epilogue.shape[1:] != (1, 1), "it is a dot product")
     rw.require(0 not in (*x.shape, *w.shape), "an operand is empty")
     if rw.target.is_gpu:
-        from graft_patterns import matmul_vulkan, packing
+        from graft_patterns import matmul_vulkan
 
-        sizes = (size if isinstance(size, int) else -1 for size in (*epilogue.shape[1:], x.shape[2]))
-        tiling = matmul_vulkan.choose(rw.target, *sizes)
-        flat = epilogue.reshape(-1, w.shape[2])
-        return matmul_vulkan.matmul(x, packing.pack(w, tiling.width), flat, tiling, N=w.shape[2], U=epilogue.dtype)
+        return matmul_vulkan.multiply(x, w, epilogue, rw.target)
     return _on_cpu(x, w, epilogue, rw.target)
 
 

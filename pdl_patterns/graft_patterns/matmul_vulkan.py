@@ -6,9 +6,7 @@ import iree_graft as gr
 import iree_graft.language as gl
 from graft_patterns import schedule_vulkan
 from graft_patterns.operands_vulkan import matrix
-from graft_patterns.packed_vulkan import choose as choose
-from graft_patterns.packed_vulkan import matmul as matmul
-from graft_patterns.schedule_vulkan import Schedule, Sizes
+from graft_patterns.schedule_vulkan import Schedule, Sizes, is_few
 from iree_graft import Out, Strided, Tensor, f32
 
 T = TypeVar("T", bound=Any)
@@ -20,7 +18,9 @@ _SHORTEST_PART = 512  # of the depth, that is worth a second dispatch
 
 def multiply(x: Any, w: Any, epilogue: gr.Epilogue, target: gr.Target) -> Any:
     """`epilogue(x @ w)`, for shapes (B, M, K) and (B, K, N)."""
-    sizes = Sizes(*x.shape[:2], w.shape[2], w.shape[1])
+    sizes = Sizes(x.shape[0], x.shape[1], w.shape[2], w.shape[1])
+    if is_few(sizes.columns) and not is_few(sizes.rows):  # a matrix times a few vectors: the matrix streams past
+        return multiply(w.mT, x.mT, epilogue.transpose(0, 2, 1), target).mT
     along_depth = not _is_transposed(x), _is_transposed(w)
     schedule = schedule_vulkan.choose(target, x.dtype, sizes, along_depth)
     if (parts := _parts(schedule, sizes, target)) > 1:
@@ -28,7 +28,7 @@ def multiply(x: Any, w: Any, epilogue: gr.Epilogue, target: gr.Target) -> Any:
         identity = gr.Epilogue.identity((parts, sizes.rows, sizes.columns), f32)
         return total(multiply(x, w.reshape(parts, -1, sizes.columns), identity, target), epilogue, U=epilogue.dtype)
     x, w = x if along_depth[0] else x.mT, w.mT if along_depth[1] else w
-    return product(x, w, epilogue, schedule, M=sizes.rows, N=sizes.columns, U=epilogue.dtype)
+    return matmul(x, w, epilogue, schedule, M=sizes.rows, N=sizes.columns, U=epilogue.dtype)
 
 
 def _is_transposed(matrices: Any) -> bool:
@@ -48,7 +48,7 @@ def _parts(schedule: Schedule, sizes: Sizes, target: gr.Target) -> int:
 
 
 @gr.kernel
-def product(
+def matmul(
     x: Strided[T, B, X0, X1], w: Strided[T, B, W0, W1], epilogue: gr.Epilogue, schedule: Schedule, y: Out[U, B, M, N]
 ) -> None:
     left, right = schedule.along_depth

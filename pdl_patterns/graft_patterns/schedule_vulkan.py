@@ -49,6 +49,10 @@ class Schedule(NamedTuple):
     along_depth: tuple[bool, bool]  # how the left and the right operand lie
 
 
+def is_few(size: Any) -> bool:
+    return isinstance(size, int) and size <= _FEW_ROWS
+
+
 def memory_limit(target: gr.Target) -> int:
     return min(target.workgroup_memory_bytes, _MOST_BYTES)
 
@@ -75,7 +79,7 @@ def choose(target: gr.Target, dtype: Any, sizes: Sizes, along_depth: tuple[bool,
     if not tilings:
         threads = 256 if target.max_threads >= 256 else 128
         tilings = first_fits(_on_registers(threads, depth)) if target.has_local_store else list(_UNSTAGED)
-    if isinstance(sizes.rows, int) and sizes.rows <= _FEW_ROWS:
+    if is_few(sizes.rows):
         return Schedule((_direct(target, tilings[0].threads, sizes, depth),), along_depth)
 
     def best(guess: int) -> Tiling:
