@@ -100,7 +100,7 @@ def test_subgroups(target):
         threads = min(64, gl.target().max_threads)
         for block in gl.grid(64 // threads, threads=threads):
             i, size = block * threads + gl.thread_id(), gl.subgroup_size()
-            y[0, i], y[1, i], y[2, i] = size, gl.lane_id(), block * threads // size + gl.subgroup_id()
+            y[0, i], y[1, i], y[2, i] = size, gl.lane_id(), block * gl.subgroup_count() + gl.subgroup_id()
             y[3, i], y[4, i] = gl.subgroup_sum(x[i]), gl.subgroup_max(x[i])
             y[5, i] = gl.subgroup_min(i32(x[i] * 100))
             y[6, i] = gl.shuffle(x[i], (gl.lane_id() + 1) % size)

@@ -44,7 +44,7 @@ def reduce(monoid: Monoid, values: list[Any], team: int, threads: int) -> list[A
             cells[k, gl.subgroup_id()] = value
     gl.barrier()
     totals = [cells[k, 0] for k in range(len(values))]
-    for other in range(1, gl.cdiv(threads, gl.subgroup_size())):
+    for other in range(1, gl.subgroup_count()):
         totals = [monoid.combine(total, cells[k, other]) for k, total in enumerate(totals)]
     return totals
 

@@ -25,7 +25,7 @@ _HOMES = {
     "_dims": "cdiv",
     "language._arrays": "scratch shared view",
     "language._context": "target",
-    "language._gpu": "thread_id barrier lane_id subgroup_id subgroup_size "
+    "language._gpu": "thread_id barrier lane_id subgroup_id subgroup_size subgroup_count "
     "subgroup_sum subgroup_max subgroup_min shuffle",
     "language._loops": "grid parallel unroll",
     "language._math": "exp exp2 expm1 log log2 log1p sqrt rsqrt sin cos atan tanh erf floor ceil rint "

@@ -46,6 +46,11 @@ def subgroup_size() -> Any:
     return _query("subgroup_size", "gpu.subgroup_size", 1)
 
 
+def subgroup_count() -> Any:
+    """The subgroups in this workgroup. A driver may launch some that are not full."""
+    return _query("subgroup_count", "gpu.num_subgroups", 1)
+
+
 def subgroup_id() -> Any:
     """This thread's subgroup's number in its workgroup."""
     return _query("subgroup_id", "gpu.subgroup_id", 0)

@@ -151,7 +151,7 @@ def prefetch(array: Any, level: int = 1) -> None:
     if not isinstance(array, Array) or level not in (1, 2, 3):
         raise Mistake("gl.prefetch takes a slice, such as x[i, j:], and a level from 1 to 3")
     if not _context.current().target.is_gpu:
-        memref.PrefetchOp(array.memref, array.address()[0], False, 4 - level, True)
+        memref.PrefetchOp(array.memref, array.address()[0], array.writable, 4 - level, True)
 
 
 def _reduce(combine: Callable[[Any, Any], Any], value: Any) -> Any:
