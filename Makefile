@@ -45,7 +45,7 @@ bench: install
 
 # Vulkan without a GPU. Where we may not install it, the tests that need it skip and say how.
 lavapipe: install
-	@$(BIN)/graft devices | grep -q 'vulkan://' || { \
+	@$(BIN)/graft devices --no-check | grep -q 'vulkan://' || { \
 	  sudo=$$(test "$$(id -u)" = 0 || echo 'sudo -n'); \
 	  command -v apt-get >/dev/null && $$sudo apt-get update -qq && \
 	  $$sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 >/dev/null; \

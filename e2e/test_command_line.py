@@ -54,12 +54,23 @@ def negate(op):
     with ir.InsertionPoint(op):
         op.operands[0] = arith.negf(op.operands[0])
 '''
+LOOPS = """import iree_graft as gr, iree_graft.language as gl
+
+@gr.kernel
+def loops(x: gr.Tensor[gr.f32, 5, 16], w: gr.Tensor[gr.f32, 16, 24], y: gr.Out[gr.f32, 5, 24]):
+    for i, j in gl.parallel(5, 24):
+        y[i, j] = 0
+        for k in range(16):
+            y[i, j] += x[i, k] * w[k, j]
+
+linear = gr.rewrite(lambda op, rw: rw.replace(op, loops(*op.operands[:2])), root="linalg.matmul", name="linear")
+"""
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, text in {"plain.mlir": PLAIN, "layer.mlir": LAYER, "rules.py": RULES}.items():
+    for name, text in {"plain.mlir": PLAIN, "layer.mlir": LAYER, "rules.py": RULES, "loops.py": LOOPS}.items():
         (tmp_path / name).write_text(text)
     return tmp_path
 
@@ -206,8 +217,9 @@ def test_split_input_from_standard_input():
 
 @pytest.mark.parametrize("phase", ["input", "flow", "stream", "executable-sources", "executable-configurations", "hal"])
 def test_stopping_and_resuming(target, folder, phase):
-    flags = [*FLAGS[target], "--graft-rules=fast", "--graft-rules=rules.py:negate"]
-    grafted("layer.mlir", *flags, f"--compile-to={phase}", "-o=stopped.mlir")
+    rules = "fast" if phase == "flow" else "loops.py"  # `fast` takes five times as long to compile and load
+    flags = [*FLAGS[target], f"--graft-rules={rules}", "--graft-rules=rules.py:negate"]
+    grafted("layer.mlir", *flags, f"--compile-to={phase}", "-o=stopped.mlir", "--graft-require=linear")
     bytecode = grafted("stopped.mlir", *flags, f"--compile-from={phase}").stdout
     assert_close(call(bytecode, random(5, 16), folder), -np.tanh(random(5, 16) @ W))  # the pass ran once
 
@@ -269,7 +281,10 @@ def test_a_failure_is_one_message_and_keeps_the_old_output(folder, arguments, me
 
 def test_graft_run(target):
     np.save("x.npy", random(5, 16))
-    done = run("graft", "run", "layer.mlir", f"--target={target}", "--input=@x.npy", "--output=y.npy", "--report")
+    rules = ["--rules=loops.py"] * (target == "vulkan")  # the CPU shows the default
+    done = run(
+        "graft", "run", "layer.mlir", f"--target={target}", "--input=@x.npy", "--output=y.npy", "--report", *rules
+    )
     assert b"linear: 1 match" in done.stderr
     assert_close(np.load("y.npy"), np.tanh(random(5, 16) @ W))
     grafted("plain.mlir", *FLAGS[target], "-o", "m.vmfb")
@@ -282,7 +297,7 @@ def test_graft_run(target):
 
 
 def test_graft_devices(vulkan):
-    text = run("graft", "devices").stdout.decode()
+    text = run("graft", "devices", "--no-check").stdout.decode()
     assert "--device=local-task" in text
     assert "--device=vulkan://" in text
     assert b"unknown command 'device'" in run("graft", "device", fails=True).stderr

@@ -47,16 +47,18 @@ def flipped(x, times=1, shift=1):
     return x
 
 
-@pytest.mark.parametrize("dtype", [f32, gr.f16, gr.bf16, gr.i8, gr.i16, gr.i32], ids=str)
-def test_a_chain_shares_one_executable_and_keeps_its_offsets(target, dtype):
-    kind, op = f"tensor<3x7x{dtype}>", "math.sin" if dtype.is_float else "math.absi"
-    body = "\n".join(f"%v{n + 1} = {op} %v{n} : {kind}" for n in range(7))
-    module = gr.compile(
-        f"func.func @main(%v0: {kind}) -> {kind} {{ {body} return %v7 : {kind} }}", rules=FLIPS, target=target
-    )
-    x = np.arange(21).reshape(3, 7).astype(dtype.numpy)
-    np.testing.assert_array_equal(module(x), flipped(x, 7))
-    assert [(kernel.name, kernel.calls) for kernel in module.report.kernels] == [("flip", 7)]
+def test_a_chain_shares_one_executable_and_keeps_its_offsets(target):
+    def chain(dtype):
+        kind, op = f"tensor<3x7x{dtype}>", "math.sin" if dtype.is_float else "math.absi"
+        body = "\n".join(f"%v{n + 1} = {op} %v{n} : {kind}" for n in range(7))
+        return f"func.func @{dtype}(%v0: {kind}) -> {kind} {{ {body} return %v7 : {kind} }}"
+
+    dtypes = [f32, gr.f16, gr.bf16, gr.i8, gr.i16, gr.i32]
+    module = gr.compile("\n".join(map(chain, dtypes)), rules=FLIPS, target=target)
+    for dtype in dtypes:
+        x = np.arange(21).reshape(3, 7).astype(dtype.numpy)
+        np.testing.assert_array_equal(module[str(dtype)](x), flipped(x, 7))
+    assert [(kernel.name, kernel.calls) for kernel in module.report.kernels] == [("flip", 7)] * len(dtypes)
 
 
 def test_one_executable_for_each_signature(target):

@@ -7,6 +7,7 @@ from iree.compiler.dialects import arith, math
 from support import assert_close, marked_line, random
 
 import iree_graft as gr
+from iree_graft._subject import Subject
 
 PROGRAM = """
 func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
@@ -34,7 +35,7 @@ def ops_after(*rules, program=PROGRAM):
     def look(function):
         names.extend(op.operation.name for op in function.regions[0].blocks[0])
 
-    report = gr.compile(program, rules=[*rules, look]).report
+    report = Subject(program).report([*rules, look])
     return names[:-1], report
 
 

@@ -6,11 +6,14 @@ from typing import TypeVar
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_close, random, rich_flags
+from iree.compiler import ir
+from iree.compiler.dialects import func
+from support import BASELINE, assert_close, random, rich_flags
 
 import iree_graft as gr
 import iree_graft.language as gl
 from iree_graft import InOut, Out, Tensor
+from iree_graft._types import dtype_for
 
 N = gr.dims("N")
 T = TypeVar("T")
@@ -23,20 +26,38 @@ def flags(request, target):
     """IREE's default Vulkan target has only 32-bit types; a generic x86 has no f16 or FMA instructions."""
     if request.param == "rich":
         return rich_flags(target)
-    return ["--iree-llvmcpu-target-cpu=generic" if target == "cpu" else "--iree-vulkan-target=vp_android_baseline_2022"]
+    return ["--iree-llvmcpu-target-cpu=generic"] if target == "cpu" else BASELINE
 
 
-def run_or_refuse(kernel, dtype, *arrays, target, flags):
-    """None where a target without 64-bit types says so."""
-    if dtype.bits == 64 and target == "vulkan" and not flags:
+def supported(types, flags):
+    return [dtype for dtype in types if dtype.bits < 64 or flags != BASELINE]
+
+
+def run_each(cases, target, flags):
+    """Each type's results. A case is a kernel and its arguments; one compile serves all that the target has."""
+    usable = supported(cases, flags)
+    for dtype in cases.keys() - usable:
         with pytest.raises(gr.KernelError, match=f"has no {dtype}"):
-            kernel.run(*arrays, target=target, flags=flags)
-        return None
-    return kernel.run(*arrays, target=target, flags=flags)
+            cases[dtype][0].run(*cases[dtype][1:], target=target, flags=flags)
+    arrays = {dtype: [x for x in cases[dtype] if isinstance(x, np.ndarray)] for dtype in usable}
+
+    @gr.ir_pass(phase="start")
+    def build(module):
+        for dtype in usable:
+            kernel, *arguments = cases[dtype]
+            types = [ir.RankedTensorType.get(x.shape, dtype_for(x.dtype).mlir) for x in arrays[dtype]]
+            rest = arguments[len(types) :]
+            with ir.InsertionPoint(module.regions[0].blocks[0]):
+                func.FuncOp.from_py_func(*types, name=str(dtype))(
+                    lambda *tensors, call=kernel, rest=rest: call(*tensors, *rest)
+                )
+
+    flags = ["--iree-input-demote-f64-to-f32=false", *flags]
+    module = gr.compile(b"module {}", rules=build, target=target, flags=flags)
+    return {dtype: module[str(dtype)](*arrays[dtype]) for dtype in usable}
 
 
-@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
-def test_integers(target, flags, dtype):
+def test_integers(target, flags):
     names = "add sub mul floordiv mod and_ or_ xor lt le gt ge eq ne".split()
     functions = [getattr(operator, name) for name in names]
     functions += [
@@ -47,24 +68,27 @@ def test_integers(target, flags, dtype):
         lambda a, b: a**2 // 7,
     ]
 
-    @gr.kernel
-    def table(a: Tensor[dtype, N], b: Tensor[dtype, N], y: Out[dtype, len(functions) + 2, N]):
-        for i in gl.parallel(N):
-            for row, function in enumerate([*functions, min, max]):
-                y[row, i] = function(a[i], b[i])
+    def case(dtype):
+        @gr.kernel
+        def table(a: Tensor[dtype, N], b: Tensor[dtype, N], y: Out[dtype, len(functions) + 2, N]):
+            for i in gl.parallel(N):
+                for row, function in enumerate([*functions, min, max]):
+                    y[row, i] = function(a[i], b[i])
 
-    info = np.iinfo(dtype.numpy)
-    edges = np.array([info.min, info.max, 0, 1, 7, -1 % 2**info.bits if info.min == 0 else -1], dtype.numpy)
-    a = np.append(np.repeat(edges, 6), random(15, dtype=dtype.numpy, seed=1))
-    b = np.append(np.tile(edges, 6), random(15, dtype=dtype.numpy, seed=2) >> info.bits // 2)
-    with np.errstate(all="ignore"):
-        expected = np.array([function(a, b) for function in [*functions, np.minimum, np.maximum]], dtype.numpy)
-    if (result := run_or_refuse(table, dtype, a, b, target=target, flags=flags)) is not None:
-        np.testing.assert_array_equal(result, expected)
+        info = np.iinfo(dtype.numpy)
+        edges = np.array([info.min, info.max, 0, 1, 7, -1 % 2**info.bits if info.min == 0 else -1], dtype.numpy)
+        a = np.append(np.repeat(edges, 6), random(15, dtype=dtype.numpy, seed=1))
+        b = np.append(np.tile(edges, 6), random(15, dtype=dtype.numpy, seed=2) >> info.bits // 2)
+        return table, a, b
+
+    cases = {dtype: case(dtype) for dtype in INTEGERS}
+    for dtype, result in run_each(cases, target, flags).items():
+        with np.errstate(all="ignore"):
+            expected = [function(*cases[dtype][1:]) for function in [*functions, np.minimum, np.maximum]]
+        np.testing.assert_array_equal(result.view(dtype.numpy), np.array(expected, dtype.numpy), str(dtype))
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_floats(target, flags, dtype):
+def test_floats(target, flags):
     @gr.kernel
     def mix(a: Tensor[T, N], b: Tensor[T, N], scale: T, exact: Out[T, 5, N], rounded: Out[T, N]):
         for i in gl.parallel(N):
@@ -73,37 +97,42 @@ def test_floats(target, flags, dtype):
                 exact[row, i] = value
             rounded[i] = gl.sqrt(abs(p)) / (q * q + 1) + gl.exp(gr.f32(-abs(q)))
 
-    a, b = random(37, dtype=dtype.numpy, seed=1), random(37, dtype=dtype.numpy, seed=2)
-    if (results := run_or_refuse(mix, dtype, a, b, 1.5, target=target, flags=flags)) is not None:
+    cases = {dtype: (mix, *(random(37, dtype=dtype.numpy, seed=seed) for seed in (1, 2)), 1.5) for dtype in FLOATS}
+    for dtype, results in run_each(cases, target, flags).items():
+        a, b = cases[dtype][1:3]
         expected = [a + b, a * dtype.numpy.type(1.5), np.maximum(-a, b), abs(a) < b, np.arange(37)]
         assert results[0].dtype == dtype.numpy
-        np.testing.assert_array_equal(results[0].astype(float), np.array(expected).astype(float))
+        np.testing.assert_array_equal(results[0].astype(float), np.array(expected).astype(float), str(dtype))
         p, q = a.astype(float), b.astype(float)
         tolerance = max(1e-6, 2 * float(ml_dtypes.finfo(dtype.numpy).eps))
         assert_close(results[1], np.sqrt(abs(p)) / (q * q + 1) + np.exp(-abs(q)), tolerance)
 
 
-@pytest.mark.parametrize("dtype", [gr.f16, gr.bf16], ids=str)
-def test_every_narrow_float_converts_both_ways(target, flags, dtype):
+def test_every_narrow_float_converts_both_ways(target, flags):
     @gr.kernel
-    def convert(narrow: Tensor[dtype, N], wide: Tensor[gr.f32, N], up: Out[gr.f32, N], down: Out[dtype, N]):
+    def convert(narrow: Tensor[T, N], wide: Tensor[gr.f32, N], up: Out[gr.f32, N], down: Out[T, N]):
         for i in gl.parallel(N):
             up[i], down[i] = narrow[i], wide[i]
 
-    narrow = np.arange(2**16, dtype=np.uint16).view(dtype.numpy)
-    with np.errstate(all="ignore"):
+    def case(dtype):
+        narrow = np.arange(2**16, dtype=np.uint16).view(dtype.numpy)
         exact = narrow.astype(np.float32)
-        wide = np.where(np.arange(2**16) % 3, exact / 2 + np.roll(exact, 1) / 2, exact * np.float32(1.2345))  # ties too
-        up, down = convert.run(narrow, wide, target=target, flags=flags)
-        normal = ~(abs(wide) < np.finfo(np.float32).tiny)  # a GPU may flush f32's subnormals
-        np.testing.assert_array_equal(up[normal], exact[normal])
-        np.testing.assert_array_equal(
-            down.astype(np.float32)[normal], wide.astype(dtype.numpy).astype(np.float32)[normal]
-        )
+        ties = exact / 2 + np.roll(exact, 1) / 2
+        return convert, narrow, np.where(np.arange(2**16) % 3, ties, exact * np.float32(1.2345))
+
+    with np.errstate(all="ignore"):
+        cases = {dtype: case(dtype) for dtype in (gr.f16, gr.bf16)}
+        for dtype, (up, down) in run_each(cases, target, flags).items():
+            _, narrow, wide = cases[dtype]
+            normal = ~(abs(wide) < np.finfo(np.float32).tiny)  # a GPU may flush f32's subnormals
+            np.testing.assert_array_equal(up[normal], narrow.astype(np.float32)[normal])
+            np.testing.assert_array_equal(
+                down.astype(np.float32)[normal], wide.astype(dtype.numpy).astype(np.float32)[normal]
+            )
 
 
 def test_casts(target, flags):
-    types = [dtype for dtype in [*INTEGERS, *FLOATS, gr.boolean] if dtype.bits < 64 or target == "cpu" or flags]
+    types = supported([*INTEGERS, *FLOATS, gr.boolean], flags)
 
     @gr.kernel
     def through(x: Tensor[gr.f32, N], y: Out[gr.f32, len(types), len(types), N]):

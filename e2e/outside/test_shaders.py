@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from outside_kernels import PIECES, chain, chain_inputs, chained, in_glsl, pieces, rule_for
-from support import assert_close, random, rich_flags
+from support import BASELINE, assert_close, random, rich_flags
 
 import iree_graft as gr
 from iree_graft import InOut, Out, Tensor, f32
@@ -91,10 +91,12 @@ def test_a_grid_a_tie_scalars_and_macros(write):
 
 
 @pytest.mark.parametrize("options", [[], ["-g0", "--target-env", "vulkan1.3"]], ids=["named", "stripped"])
-def test_a_binary(write, tmp_path, options):
+def test_a_binary(write, tmp_path, options, validation_log):
     binary = tmp_path / "scale.spv"
     subprocess.run(["glslangValidator", "-V", *options, write("scale.comp", SCALE), "-o", binary], check=True)
     np.testing.assert_array_equal(scale(binary).run(X, 3.0, target="vulkan"), 3 * X)
+    if options:  # LocalSizeId needs a feature that IREE's runtime does not ask for
+        assert all("LocalSizeId" in error for error in validation_log.take())
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_a_binary(write, tmp_path, options):
 )
 def test_a_shader_that_does_not_fit(write, old, new, message):
     with pytest.raises(gr.GraftError, match=re.escape(message)):
-        scale(write("scale.comp", SCALE.replace(old, new))).run(X, 3.0, target="vulkan")
+        scale(write("scale.comp", SCALE.replace(old, new))).run(X, 3.0, target="vulkan", flags=BASELINE)
 
 
 def test_files_and_tools_that_cannot_be_used(write, tmp_path, monkeypatch):

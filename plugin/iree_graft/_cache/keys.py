@@ -16,7 +16,6 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 from iree.compiler import ir
 
@@ -61,7 +60,7 @@ def of_setting(session: Session, flags: Sequence[str], plan: Plan) -> str | None
         return None
     with session.context, ir.Location.unknown():
         devices = find_devices(session, ir.Module.create().operation)
-    versions = _iree_compiler.revision(), sys.version, np.__version__, ml_dtypes.__version__
+    versions = _iree_compiler.revision(), sys.version, np.__version__
     return digest(source, versions, list(flags), devices, replace(plan, steps=()), _tunable.current())
 
 
@@ -79,9 +78,11 @@ def _switches_and_numbers() -> frozenset[str]:
 
 
 def _source() -> list[Path]:
-    """Our Python files, and one that an upgrade of onnx replaces."""
+    """Our Python files, and one that an upgrade replaces in each of two packages that are slow to import."""
     ours = (file for name in _PACKAGES for folder in _folders(name) for file in Path(folder).rglob("*.py"))
-    return sorted([*ours, *(Path(folder, "__init__.py") for folder in _folders("onnx"))])
+    return sorted(
+        [*ours, *(Path(folder, "__init__.py") for name in ("onnx", "ml_dtypes") for folder in _folders(name))]
+    )
 
 
 def _folders(package: str) -> Sequence[str]:
