@@ -26,7 +26,7 @@ _WINDOW: dict[str, Any] = {"stride": (SH, SW), "padding": ((TOP, BOTTOM), (LEFT,
 @gr.pattern
 def linear(x: Strided[T, B, R, K], w: Strided[T, B, K, N]) -> Tensor[U, B, R, N]:
     """B is 1 where one matrix serves all rows. A bias is a part of the epilogue."""
-    return x.astype(U) @ w.astype(U)
+    return ops.widen(x, U) @ ops.widen(w, U)
 
 
 @gr.pattern
@@ -38,24 +38,24 @@ def gelu(x: Tensor[T, N], approximate: bool) -> Tensor[T, N]:
 
 @gr.pattern
 def softmax(x: Tensor[T, A, N, B]) -> Tensor[U, A, N, B]:
-    return ops.softmax(x.astype(U), axis=1)
+    return ops.softmax(ops.widen(x, U), axis=1)
 
 
 @gr.pattern
 def log_softmax(x: Tensor[T, A, N, B]) -> Tensor[U, A, N, B]:
-    return ops.log_softmax(x.astype(U), axis=1)
+    return ops.log_softmax(ops.widen(x, U), axis=1)
 
 
 @gr.pattern
 def layer_norm(x: Tensor[T, R, N], eps: float = 1e-5) -> Tensor[U, R, N]:
-    wide = x.astype(U)
+    wide = ops.widen(x, U)
     centered = wide - ops.mean(wide, -1, keepdims=True)
     return centered / ops.sqrt(ops.mean(centered**2, -1, keepdims=True) + eps)
 
 
 @gr.pattern
 def rms_norm(x: Tensor[T, R, N], eps: float = 1e-5) -> Tensor[U, R, N]:
-    wide = x.astype(U)
+    wide = ops.widen(x, U)
     return wide / ops.sqrt(ops.mean(wide**2, -1, keepdims=True) + eps)
 
 
@@ -78,7 +78,7 @@ def attention(
         keep = ops.arange(L) <= ops.arange(S)[:, None]
     if keep is not None:
         scores = ops.either(ops.where(keep, scores, -math.inf), scores + ops.where(keep, 0, -math.inf))
-    weights = ops.softmax((scores if bias is None else scores + bias).astype(U)).astype(T)
+    weights = ops.softmax(ops.widen(scores if bias is None else scores + bias, U)).astype(T)
     return (ops.where(ops.isnan(weights), 0, weights) if zero_nan else weights) @ v[:, :, None]
 
 

@@ -95,6 +95,11 @@ else:
     f16, f32, f64, bf16, i8, i16, i32, i64, u8, u16, u32, u64, boolean, index = DTYPES.values()
 
 
+def holds(wide: DType, narrow: DType | None) -> bool:
+    """Whether every value of one type is a value of the other, and of its kind."""
+    return wide is narrow or (narrow is not None and wide.kind == narrow.kind and wide.bits > narrow.bits)
+
+
 def dtype_named(text: str) -> DType | None:
     """The element type that MLIR prints as `text`. Its signless integers count as signed."""
     return DTYPES.get("bool" if text == "i1" else text.replace("ui", "u").replace("si", "i"))

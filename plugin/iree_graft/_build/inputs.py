@@ -8,7 +8,7 @@ from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._constants import is_constant
-from iree_graft._types import dtype_of
+from iree_graft._types import DTYPES, dtype_of
 from iree_graft._view import shapes
 from iree_graft._view.algebra import number_of
 from iree_graft._view.index import Axis, Index, axes_of
@@ -86,7 +86,7 @@ def _from_constants(entry: Entry, depth: int) -> Array | None:
         if source is not None and all(isinstance(number, int) for row in found[0] for number in row):
             cuts = tuple(slice(at, at + (size - 1) * step + 1, step) for at, size, step in zip(*found[0], strict=True))
             return source.reshape(op.operands[0].type.shape)[cuts].reshape(sizes)
-    if math.prod(sizes) > _LARGEST or entry.read.resolve()[1].kind != "map":
+    if math.prod(sizes) > _LARGEST or entry.read.resolve()[1].kind != "map" or dtype_of(entry.value.type) is DTYPES["index"]:
         return None
     read = program.whole(entry.value)
     result = _raised(program, read.resolve()[1], read.index, depth - 1) if len(read.resolve()[0]) == 1 else None
@@ -110,6 +110,8 @@ def _raised(program: Program, term: Term, index: Sequence[Index], depth: int) ->
     if term.kind == "position" and (own := program.sizes.run(term.detail)) is not None:
         return over(arange(math.prod(axis.size for axis in own), term.dtype), own)
     if term.kind != "map" or not (is_computable(term.name) or term.name == "cast"):
+        return None
+    if term.name == "power" and not term.dtype.is_float:  # NumPy refuses negative exponents
         return None
     operands = []
     for operand in term.operands:

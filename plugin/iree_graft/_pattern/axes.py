@@ -102,8 +102,8 @@ def _checked(
         name, spec = use.pattern.name, specs[use.pattern.name]
         axes = [behind(index, use.groups, choices) for index in use.pattern.detail]
         order = [axis for several in axes for axis in several]
-        if len(set(order)) < len(order):
-            raise Differs(use.pattern, use.program, f"a pattern cannot read a diagonal of '{name}'")
+        if len(set(order)) < len(order) or not set(entry.axes()) <= set(order):
+            raise Differs(use.pattern, use.program, f"reads a diagonal of '{name}'")
         if spec.kind != "Strided" and not _is_in_order(sizes, use, entry, order):
             raise _misplaced(sizes, [(use, entry)], use.groups[0])
         strides = dict(sizes.steps(flatten(entry.index, entry.shape)))

@@ -46,6 +46,8 @@ class Chain:
     def absorb(self, only_addend: bool) -> tuple[ir.Value, Epilogue]:
         """The last of the longest run that leaves no intermediate needed elsewhere, and the epilogue that gives it."""
         last, block = self._source, self._source.owner.operation.block
+        sizes = self._program.sizes
+        equal = dict(sizes.equal)
         pending = [] if only_addend else _walk.readers(last)
         while pending and len(self.positions) <= MAX_OPS and all(op.block == block for op in pending):
             first = pending[0]
@@ -55,8 +57,9 @@ class Chain:
                 break
             pending.remove(first)
             if not pending and first.name not in RESHAPES:  # only this op's result is needed from here on
-                last = first.results[0]
+                last, equal = first.results[0], dict(sizes.equal)
             pending += [op for op in _walk.readers(first.results[0]) if op not in pending]
+        sizes.equal = equal  # what later ops say of sizes is not yet known where the kernel runs
         return last, self._epilogue(self.positions[last])
 
     def _take(self, op: ir.Operation) -> bool:
@@ -84,7 +87,7 @@ class Chain:
             own = [at.get(subscript.loop, Index()) for subscript in row]
             for subscript, size in zip(row, program.shape(operand), strict=True):
                 if subscript.loop is not None:
-                    sizes.equate(shape[loops.index(subscript.loop)], size)
+                    sizes.equate(size, shape[loops.index(subscript.loop)])
             if operand not in self.positions:
                 known[argument] = self._input(program.read(operand, own), index)
             elif axes_of(own) == axes_of(index) and sizes.normal(total(shape)) == sizes.normal(

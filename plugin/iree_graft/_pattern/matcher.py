@@ -11,11 +11,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from iree_graft._pattern import cuts, numbers
 from iree_graft._pattern.facts import Covered, Differs, Equation, Facts, Group, Link, Use, describe
-from iree_graft._types import DType, dtype_of
+from iree_graft._types import DType, dtype_of, holds, index
 from iree_graft._view.algebra import ONE, Factor, addends, constant, factors, number_of, simplified
 from iree_graft._view.index import Index
 from iree_graft._view.program import Program
-from iree_graft._view.terms import Read, Tap, Term, resolve, tensor_reads
+from iree_graft._view.terms import Read, Tap, Term, resolve, tensor_reads, type_of
 from iree_graft.ops._scalars import COMMUTATIVE
 from iree_graft.ops._windows import Window
 
@@ -172,7 +172,9 @@ class Matcher:
         )
         if wanted is None or (p.kind == "position" and g.kind == "position"):
             return facts
-        fit = next((choice for choice in choices if _is_alike(choice, found)), None if choices else found)
+        fit = next(
+            (choice for choice in choices if _is_alike(choice, found)), None if choices or found is index else found
+        )
         if fit is None:
             self._differ(facts, p, g, f"has the type {found}; the pattern has {' or '.join(map(str, choices))}")
             return None
@@ -220,15 +222,14 @@ class Matcher:
         wanted, _ = simplified(p) or (p, ())
         found, taken = simplified(core) or (core, [])
         for a, b, opened in dict.fromkeys([(wanted, found, (*reads[-1:], *taken)), (p, core, reads[-1:])]):
-            if (a.kind, a.name) != (b.kind, b.name):
+            if (a.kind, a.name) != (b.kind, b.name) or (a.detail == "widen" and not _widens(b)):
                 self._differ(facts, a, b)
             elif (typed := self.typed(a, b, self._advance(facts, p, opened))) is not None:
                 for order in dict.fromkeys([b.operands, b.operands[:: -1 if a.name in COMMUTATIVE else 1]]):
                     yield from self._each(a.operands, order, typed, groups)
-        if p.name == "cast":  # there is none between equal types
-            dtype = dtype_of(g.value.type) if isinstance(g, Read) else g.dtype
-            if (typed := self.typed(p, g, facts, found=dtype)) is not None:
-                yield from self.equal(p.operands[0], g, typed, groups)
+        # There is no cast between equal types.
+        if p.name == "cast" and (typed := self.typed(p, g, facts, found=type_of(g))) is not None:
+            yield from self.equal(p.operands[0], g, typed, groups)
 
     def _each(self, wanted: Sequence[Term], found: Sequence[Term], facts: Facts, groups: Groups) -> Iterator[Facts]:
         if not wanted:
@@ -276,9 +277,9 @@ class Matcher:
         """With the padding of its operand taken in, and as it is."""
         reads, core = resolve(g.operands[0])
         if len(g.operands) == 1 and core.kind == "window" and len(core.operands) == 2:
-            index = reads[-1].index
-            axes = [index.index(tap.source) for tap in g.detail if tap.source.terms and tap.source in index]
-            if len(axes) == len(g.detail) and (pad := self.program.padded(core.place, index, axes)) is not None:
+            at = reads[-1].index
+            axes = [at.index(tap.source) for tap in g.detail if tap.source.terms and tap.source in at]
+            if len(axes) == len(g.detail) and (pad := self.program.padded(core.place, at, axes)) is not None:
                 pairs = zip(g.detail, pad.detail, strict=True)
                 yield (
                     [a._replace(source=b.source, window=Window(*a.window[:2], *b.window[2:])) for a, b in pairs],
@@ -292,6 +293,10 @@ def _is_alike(wanted: Any, found: Any) -> bool:
     if not isinstance(found, DType):
         return False
     return wanted is found or (wanted.kind == "uint" and (found.kind, found.bits) == ("int", wanted.bits))
+
+
+def _widens(cast: Term) -> bool:
+    return holds(cast.dtype, type_of(cast.operands[0]))
 
 
 def _reads_operand(p: Term) -> bool:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from iree_graft._pattern.facts import Differs, Equation, Facts, Ratio
-from iree_graft._types import DType, dtype_of
+from iree_graft._types import DType
 from iree_graft._view.algebra import Factor, rounded
 from iree_graft._view.index import Sizes
-from iree_graft._view.terms import Read, Term, resolve
+from iree_graft._view.terms import Read, Term, resolve, type_of
 from iree_graft.ops._extent import Extent, Operation, evaluate, parts, ratio, unknown, unknowns
 
 
@@ -21,10 +21,6 @@ class Scalar(NamedTuple):
 
 def lowest(dtype: DType) -> float:
     return float(dtype.limits.min) if dtype.is_float else math.nan
-
-
-def _dtype(g: Term) -> Any:
-    return dtype_of(g.value.type) if isinstance(g, Read) else g.dtype
 
 
 def settle(p: Term, g: Term, facts: Facts, wanted: Factor, found: Factor, scalars: Mapping[str, Scalar]) -> Facts:
@@ -62,14 +58,15 @@ def _capture(p: Term, g: Term, facts: Facts, side: Factor, other: Factor, scalar
 
 def compare(check: Ratio, shown: tuple[Factor, Factor] | None = None) -> None:
     """A constant must be the pattern's, rounded to its type. Each step that was folded may round once more."""
-    wanted, found, dtype = check.wanted.number, check.found.number, _dtype(check.program)
+    wanted, found, dtype = check.wanted.number, check.found.number, type_of(check.program)
     steps = check.wanted.roundings + check.found.roundings
     is_written = check.pattern.kind == "number" and check.found.roundings == 1
-    if not dtype.is_float or not check.found.is_regular or is_written:
+    if not check.found.is_regular or is_written:
         wanted = rounded(wanted, dtype) if dtype.is_float else wanted
         is_same = wanted == found or (wanted != wanted and found != found)
     else:
-        is_same = math.isclose(wanted, found, rel_tol=float(dtype.limits.eps) * max(steps - 1, 1) / 2)
+        unit = float(dtype.limits.eps) if dtype.is_float else 1e-15
+        is_same = math.isclose(wanted, found, rel_tol=unit * max(steps - 1, 1) / 2)
     if not is_same:
         what = "the constant" if check.pattern.kind == "number" else "the factor"
         if shown and what == "the factor" and math.isclose(shown[1].number * wanted, shown[0].number * found):
@@ -112,9 +109,11 @@ def bind_dims(equations: Sequence[Equation], sizes: Sizes) -> dict[str, Extent]:
         found = sizes.normal(found)
         if all(name in dims for name in unknowns(wanted)):
             value = sizes.normal(evaluate(wanted, dims.__getitem__))
-            # A convolution's size is a formula, which a program spells in its own way.
+            # A program spells a convolution's size in its own way. That of a result is checked when it is replaced.
             is_formula = any(isinstance(factor, Operation) for factor in parts(wanted)[1]) and what == "a size of"
-            if value == found or (is_formula and not isinstance(value, int) and p.kind != "leaf"):
+            if value == found or (
+                is_formula and not isinstance(value, int) and isinstance(g, Read) and p.kind != "leaf"
+            ):
                 continue
             wanted = wanted if isinstance(wanted, int) else f"{wanted} = {value}"  # type: ignore[assignment]
         raise Differs(p, resolve(g)[1], f"has {what} {found}; the pattern has {wanted}")

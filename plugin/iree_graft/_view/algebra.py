@@ -50,8 +50,8 @@ class Factor(NamedTuple):
 
     @property
     def is_regular(self) -> bool:
-        """Whether it can be divided out."""
-        return self.number != 0 and math.isfinite(self.number)
+        """Whether it can be divided out, which is done in floats."""
+        return 0 < abs(self.number) < (math.inf if isinstance(self.number, float) else 2**40)
 
 
 ONE = Factor()

@@ -23,8 +23,14 @@ if TYPE_CHECKING:
     from iree_graft._view.program import Program
 
 
+# An op with any other attribute of its own may mean something else.
+_UNDERSTOOD = {"dimension", "inclusive", "is_stable", "indexing_maps", "decomposition_config", "operandSegmentSizes"}
+
+
 def element(program: "Program", op: ir.Operation, read: Read) -> Term | None:
-    return READERS[op.name](program, op, read) if op.name in READERS else None
+    if op.name not in _READERS or any(name not in _UNDERSTOOD and "." not in name for name in op.attributes):
+        return None
+    return _READERS[op.name](program, op, read)
 
 
 def _input(program: "Program", value: ir.Value) -> Array:
@@ -160,7 +166,7 @@ def _arg_compare(program: "Program", op: ir.Operation, read: Read) -> Term | Non
     return Term("reduce", f"arg{which}", [body], dtype_of(read.value.type), op, [along])
 
 
-READERS: dict[str, Callable[["Program", ir.Operation, Read], Term | None]] = {
+_READERS: dict[str, Callable[["Program", ir.Operation, Read], Term | None]] = {
     "linalg.softmax": _softmax,
     "iree_linalg_ext.attention": _attention,
     "iree_linalg_ext.scan": _scan,

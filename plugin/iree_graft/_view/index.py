@@ -141,7 +141,7 @@ class Sizes:
             count = ratio(by, stride)
             if (quotient := ratio(stride, by)) is not None:
                 outer.append((axis, quotient))
-            elif count and (times := ratio(self.normal(axis.size), count)) not in (None, 1):
+            elif count and axis.halves is None and (times := ratio(self.normal(axis.size), count)) not in (None, 1):
                 axis.halves = Axis(times), Axis(count)
                 outer.append((axis.halves[0], 1))
                 inner.append((axis.halves[1], stride))

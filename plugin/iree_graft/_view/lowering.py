@@ -53,8 +53,10 @@ class Lowering:
             return term("position", detail=index[0])
         if kind in ("map", "cast", "either"):
             operands = [self(operand, index) for operand in node.operands]
-            is_unsigned = kind == "cast" and "uint" in (getattr(x.dtype, "kind", "") for x in (node, *node.operands))
-            return term(kind.replace("cast", "map"), "unsigned cast" if is_unsigned else detail, operands)
+            is_unsigned = "uint" in (getattr(x.dtype, "kind", "") for x in (node, *node.operands))
+            if kind == "cast":
+                return term("map", "unsigned cast" if is_unsigned else "cast", operands, detail)
+            return term(kind, detail, operands)
         if kind == "reduce":
             loops, body = self._product(node, index)
             return term(kind, detail[0], [body], loops)

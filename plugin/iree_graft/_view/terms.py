@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from iree.compiler import ir
 
+from iree_graft._types import dtype_of
 from iree_graft._view.index import Index
 from iree_graft.ops._windows import Window
 
@@ -71,6 +72,10 @@ class Read(Term):
 
 def resolve(term: Term) -> tuple[tuple[Read, ...], Term]:
     return term.resolve() if isinstance(term, Read) else ((), term)
+
+
+def type_of(term: Term) -> Any:
+    return dtype_of(term.value.type) if isinstance(term, Read) else term.dtype
 
 
 def tensor_reads(term: Term) -> list[Read]:

@@ -35,6 +35,7 @@ from iree_graft.ops._functions import (
     tanh,
     transpose,
     where,
+    widen,
 )
 from iree_graft.ops._reductions import (
     argmax,
@@ -115,4 +116,5 @@ __all__ = [
     "top_k",
     "transpose",
     "where",
+    "widen",
 ]

@@ -29,7 +29,8 @@ class Array:
     | input | a pattern's parameter name, or an IR value |
     | number, capture | its value or size; a scalar parameter's name |
     | data | a NumPy array |
-    | map, cast | the function's name |
+    | map | the function's name |
+    | cast | "cast" or "widen" |
     | axes | the result's axis for each of the operand's; None for one of size 1 |
     | slice | the start and step for each axis |
     | reduce | the combiner, each operand's labels, and the result's; operands are multiplied |

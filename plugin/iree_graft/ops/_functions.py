@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from iree_graft._types import DType, holds
 from iree_graft.ops._array import Array, array, broadcast, common_type, elementwise, same_size
 from iree_graft.ops._extent import extent
 
@@ -17,6 +18,14 @@ exp, exp2, expm1, log, log2, log1p = map(_function, "exp exp2 expm1 log log2 log
 sin, cos, atan, tanh, erf = map(_function, "sin cos atan tanh erf".split())
 maximum, minimum, fmax, fmin, where = map(_function, "maximum minimum fmax fmin where".split())
 cast, reshape, transpose = Array.astype, Array.reshape, Array.transpose
+
+
+def widen(x: Array, dtype: Any) -> Array:
+    """A cast that loses nothing, or none. To a type variable, it matches a step done in a wider type or in the same."""
+    result = x.astype(dtype)
+    if isinstance(result.dtype, DType) and isinstance(x.dtype, DType) and not holds(result.dtype, x.dtype):
+        raise ValueError(f"{result.dtype} does not hold every {x.dtype}")
+    return result if result is x else Array("cast", [x], "widen", x.shape, dtype)
 
 
 def isnan(x: Array) -> Array:
