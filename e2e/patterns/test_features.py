@@ -77,6 +77,11 @@ def test_optional_parts_leading_axes_and_epilogues(target):
         text = f"tensor.extract_slice {w.name}[0, 3] [4, {SIZE}] [1, 1] : {w.type} to TYPE"
         return p.contract("ik,kj->ij", p.input(5, 4), p.emit(w.array[:, 3 : 3 + SIZE], text))
 
+    def matvec(p):
+        w, x, zero = p.input(5, 4), p.input(4), p.fill(0, [5])
+        text = f"linalg.matvec ins({w.name}, {x.name} : {w.type}, {x.type}) outs({zero.name} : TYPE) -> TYPE"
+        return p.map("math.exp", "i", p.emit(w.array @ x.array, text))
+
     def needed_twice(p):
         y = product(p, 5, 4)
         return y, p.map("math.exp", "ij", p.map("arith.addf", "ij", y, (p.input(SIZE), "j")))
@@ -85,9 +90,17 @@ def test_optional_parts_leading_axes_and_epilogues(target):
     look = gr.ir_pass(on=["linalg.generic", "tensor.extract_slice"])(
         lambda op: seen.append(op.parent.attributes["sym_name"].value)
     )
-    programs = build(biased=biased, batched=batched, reshaped=reshaped, sliced=sliced, needed_twice=needed_twice)
-    report = run(programs, [dense.replace_with(loops), look], target)
-    assert report.matches("dense") == len(programs)
+    programs = build(
+        biased=biased, batched=batched, reshaped=reshaped, sliced=sliced, matvec=matvec, needed_twice=needed_twice
+    )
+
+    @gr.rewrite(root="linalg.matvec")
+    def by_hand(op, rw):
+        w, x = ops.asarray(op.operands[0]).T, ops.asarray(op.operands[1])[None]
+        rw.fuse(op.result, lambda epilogue: loops(x, w, None, epilogue.reshape(1, -1)))
+
+    report = run(programs, [by_hand, dense.replace_with(loops), look], target)
+    assert (report.matches("by_hand"), report.matches("dense")) == (1, len(programs) - 1)
     assert set(seen) <= {"needed_twice", "reshaped"}  # the first keeps its consumers; the other copies a transpose
     assert any(kernel.signature.startswith("5x4xf32, 24xf32, 6xf32") for kernel in report.kernels)  # the bias is b
 

@@ -1,6 +1,6 @@
 """The `rw` that a rule is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from iree.compiler import ir
@@ -75,6 +75,12 @@ class Rewriter:
         if len(values) != len(op.results):
             raise Misuse(f"'{op.name}' has {len(op.results)} result(s), and the replacement has {len(values)}")
         self.transaction.remove(op, [_fit(v, result.type) for v, result in zip(values, op.results, strict=True)])
+
+    def fuse(self, result: ir.Value, compute: Callable[[Any], Any]) -> None:
+        """Replace an op's result and its elementwise consumers by `compute(epilogue)`, which calls a kernel."""
+        from iree_graft._pattern.rewriting import fuse
+
+        fuse(result, compute, self)
 
     def erase(self, op: ir.OpView) -> None:
         """Erase an op that nothing uses once the rule's changes are made. Dead pure ops go by themselves."""

@@ -1,6 +1,6 @@
 """One run of a pattern's rule: find the largest match at an op, build its replacement, and clear away the old ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -140,6 +140,17 @@ def _epilogue(match: Match, rw: Rewriter) -> tuple[Any, ir.Value, list[ir.Value]
         raise NoMatch("the value that it accumulates into cannot be read in place")
     last, epilogue = chain.absorb(only_addend=len(match.results) > 1)
     return epilogue.viewed(result.to_pattern), last, list(chain.positions)
+
+
+def fuse(result: ir.Value, compute: Callable[[Any], Any], rw: Rewriter) -> None:
+    from iree_graft._build.builder import Builder
+    from iree_graft._pattern.consumers import Chain
+
+    program = Program()
+    chain = Chain(program, rw.target, result)
+    last, epilogue = chain.absorb(only_addend=False)
+    new = Builder().value(array(compute(epilogue)).reshape(_shape(program, last)))
+    _put_in_place(program, {last: new}, list(chain.positions), rw)
 
 
 def _put_in_place(program: Program, news: dict[ir.Value, ir.Value], taken: Sequence[ir.Value], rw: Rewriter) -> None:
