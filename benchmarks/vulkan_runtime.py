@@ -23,8 +23,9 @@ def touch(x: Tensor[f32, N], y: Out[f32, N]) -> None:
 
 
 def costs(module: gr.Module, elements: int) -> dict[str, float]:
-    device, x = rt.get_device("vulkan"), np.ones(elements, np.float32)
-    allocator, given, usage = device.allocator, module.to_device(x), rt.BufferUsage.DEFAULT
+    given = module.to_device(x := np.ones(elements, np.float32))
+    device = given._device.hal
+    allocator, usage = device.allocator, rt.BufferUsage.DEFAULT
     held = []  # a result that is held cannot be used again
     buffer = allocator.allocate_buffer_copy(rt.MemoryType.DEVICE_LOCAL, usage, device, x)
 

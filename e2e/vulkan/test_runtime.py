@@ -4,6 +4,7 @@ import ctypes
 import resource
 import shlex
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -93,6 +94,18 @@ def test_large_buffers_are_used_again_but_never_while_held(module):
     result = module.twice.on_device(given)
     assert page_faults() - before < 30  # on lavapipe a fresh buffer takes a fault for each page, even for huge ones
     assert np.array_equal(result, x + 2) and np.array_equal(held, x + 1)
+
+
+def test_a_device_closes_with_its_last_result(vulkan, tmp_path):
+    gr.compile(MODEL, rules=[], target="vulkan").save(tmp_path / "m.vmfb")
+    script = """import time, numpy as np, iree_graft as gr
+y = gr.load("m.vmfb", device="vulkan").same(np.arange(4, dtype="f4"))[1:]
+assert y.tolist() == [1, 2, 3]
+del y
+start = time.process_time()
+time.sleep(0.3)
+assert time.process_time() - start < 0.01  # on lavapipe an open device takes a whole core"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_the_target_is_the_devices_unless_flags_name_one(vulkan):

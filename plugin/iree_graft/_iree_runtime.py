@@ -93,7 +93,7 @@ class Device:
         uri = _DRIVERS.get(name, name)
         self.is_host = uri.startswith("local-")
         try:
-            self.hal = _with_plugins(uri, plugins) if plugins is not None and self.is_host else rt.get_device(uri)
+            self.hal = _create(uri, plugins)
         except ERRORS as error:
             raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
         self._allocator = self.hal.allocator
@@ -142,7 +142,9 @@ class Device:
         # The bindings' own read-back imports host memory, which lavapipe refuses.
         staging = self._allocator.allocate_buffer(_HOST_MEMORY, _STAGING, size)
         self._copy(view.get_buffer(), 0, staging, 0, size).wait(1)
-        return staging.map().asarray(shape, dtype)
+        array = staging.map().asarray(shape, dtype)
+        weakref.finalize(array, id, self).atexit = False  # its memory is the device's, which must stay open
+        return array
 
     def _copy(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> Any:
         """Start a copy. The semaphore is 1 when it is done."""
@@ -197,15 +199,25 @@ def tool(name: str) -> Path:
     return Path(benchmark.benchmark_exe()).with_name(name)
 
 
-def _with_plugins(uri: str, plugins: tuple[int, ...]) -> Any:
+def _create(uri: str, plugins: tuple[int, ...] | None) -> Any:
+    if not uri.startswith("local-"):  # the bindings would keep it open for good
+        return rt.get_driver(uri.partition(":")[0]).create_device_by_uri(uri)
+    if plugins is None:
+        return rt.get_device(uri)
     with offered(plugins, rt.flags.parse_flags):
         return _binding.create_hal_driver(uri).create_device_by_uri(uri)
 
 
-@functools.cache
+_open_host = functools.cache(Device)
+# A Vulkan device closes with its last module or array. It holds memory, and on lavapipe a thread that never sleeps.
+_open: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()
+
+
 def open_device(name: str, plugins: tuple[int, ...] | None = None) -> Device:
     """With `plugins`, even none, a CPU device has a driver of its own, which notes the imports that it lacks."""
-    return Device(name, plugins)
+    if _DRIVERS.get(name, name).startswith("local-"):
+        return _open_host(name, plugins)
+    return _open.get(name) or _open.setdefault(name, Device(name))
 
 
 @functools.cache
