@@ -37,7 +37,7 @@ def counted(path, names) -> dict[str, int]:
             found[name].add(hash(rw.transaction.root))
             rw.reject("counted")
 
-        where = (lambda w: w.is_constant) if name == "linear" else True
+        where = (lambda w, K: w.is_constant and K != 1) if name == "linear" else True
         return getattr(definitions, name).replace_with(count, where=where)
 
     with contextlib.suppress(Stop):

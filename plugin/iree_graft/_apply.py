@@ -40,7 +40,7 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
     scope.module.context.load_all_available_dialects()  # or patterns on unloaded dialects never match
     rules: list[_Applied] = []
     with scope.module.context, ir.Location.unknown(), _scope.entered(scope), ExitStack() as stack:
-        stack.callback(scope.match_cache.clear)
+        stack.callback(scope.match_cache.forget)
         for step in steps:
             entry = RuleReport(step.name, scope.phase, step.defined_at)
             scope.report.rules.append(entry)
@@ -54,7 +54,7 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
                 if step.roots:
                     _as_pass(scope, step, _Rewriting(scope, rules).run)
                     if entry.matches:
-                        scope.match_cache.clear()  # the driver has erased dead ops since
+                        scope.match_cache.forget(())  # the driver has erased dead ops since
                     for number, reason in enumerate(step.explain(_ops(scope), scope.match_cache, bool(entry.matches))):
                         rules[-1].note((number, ""), reason, reason.location)
             elif isinstance(step, Pass):
@@ -64,7 +64,7 @@ def apply_rules(scope: Scope, steps: Sequence[Step], printing: Printing = Printi
                 _run_pipeline(scope, step)
                 entry.matches = 1
             if not isinstance(step, Rule):
-                scope.match_cache.clear()
+                scope.match_cache.forget()
                 for applied in rules:
                     applied.settled.clear()
             _print(scope.module, "After", step, printing.after)
@@ -284,10 +284,10 @@ class _Rewriting:
             raise Misuse(f"it still matches after {self._limit} rewrites; it matches its own output or undoes a rule")
         for op in transaction.covered:  # it is not a miss if a larger match took it in
             applied.misses.pop((hash(op), op.name), None)
-        self._scope.match_cache.clear()
-        if not transaction.covered or any(
-            op.operation.name in self._roots for op in transaction.block if _has_tensor(op)
-        ):
+        # A pattern's rule changes no op that stays, so only its new ops need a fresh look.
+        new = [op for top in transaction.block for op in _walk.nested(top.operation)] if transaction.covered else None
+        self._scope.match_cache.forget(new)
+        if new is None or any(op.name in self._roots and _has_tensor(op) for op in new):
             for other in self._rules:
                 other.settled.clear()
         transaction.commit(driver, lambda op: op.name in self._roots)
@@ -305,8 +305,8 @@ class _Rewriting:
         return "sym_name" in top.attributes and top.attributes["sym_name"].value in self._scope.executables
 
 
-def _has_tensor(op: ir.OpView) -> bool:
-    return len(op.regions) > 0 or any(isinstance(result.type, ir.ShapedType) for result in op.results)
+def _has_tensor(op: ir.Operation) -> bool:
+    return any(isinstance(result.type, ir.ShapedType) for result in op.results)
 
 
 def _retire(transaction: Transaction) -> None:

@@ -8,6 +8,7 @@ from typing import Any, overload
 from iree.compiler import ir
 
 from iree_graft import _locations, _phases
+from iree_graft._match_cache import MatchCache
 from iree_graft.errors import RuleError, UsageError
 
 OpKind = str | type[ir.OpView]
@@ -36,15 +37,15 @@ class Rule(Step):
     roots: tuple[str, ...]
     function: Callable[..., object]
 
-    def roots_among(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> tuple[str, ...]:
+    def roots_among(self, ops: Sequence[ir.Operation], cache: MatchCache) -> tuple[str, ...]:
         """The names to try it on, in a module of these ops, if it has no `roots`."""
         return tuple(dict.fromkeys(op.name for op in ops))
 
-    def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
+    def may_match(self, op: ir.Operation, cache: MatchCache) -> bool:
         """A quick test, before the function is called. `cache` lasts until the IR changes."""
         return True
 
-    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any], matched: bool) -> Iterable[Any]:
+    def explain(self, ops: Sequence[ir.Operation], cache: MatchCache, matched: bool) -> Iterable[Any]:
         """NoMatches for ops that `may_match` turned away, once the rule is done."""
         return ()
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from iree.compiler import ir
 
 from iree_graft import _phases, _walk
+from iree_graft._match_cache import MatchCache
 from iree_graft._report import Report
 from iree_graft.errors import KernelError, RuleError
 
@@ -48,7 +49,7 @@ class Scope:
     executables: set[str] = field(default_factory=set)  # the symbols of grafted kernels
     cache: dict[Hashable, Any] = field(default_factory=dict)
     step_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what another step could invalidate
-    match_cache: dict[Hashable, Any] = field(default_factory=dict)  # for what any change could
+    match_cache: MatchCache = field(default_factory=MatchCache)
     kernels: tuple[Path, ...] = ()  # the files of --graft-kernels
     callbacks: list[Any] = field(default_factory=list)  # one for each host kernel that the module imports
     _deferred: list[Callable[[], None]] | None = None

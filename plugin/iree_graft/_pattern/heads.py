@@ -1,10 +1,11 @@
 """What an op or a pattern ends in, and which rare functions lead up to that. These spare most ops a match."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from iree.compiler import ir
 
 from iree_graft import _walk
+from iree_graft._match_cache import MatchCache
 from iree_graft._pattern import cuts
 from iree_graft._view.algebra import addends, constant, factors
 from iree_graft._view.index import axes_of
@@ -22,10 +23,12 @@ _FAMILIES = {
     **dict.fromkeys((*COMPARISONS, "not", "xor", "arith.cmpf", "arith.cmpi"), "test"),
     **dict.fromkeys(("cast", "unsigned cast", *(f"arith.{name}" for name in _CASTS.split())), "cast"),
 }
-_LANDMARKS = {name: name for name in "exp exp2 expm1 log log2 log1p sin cos atan tanh erf".split()}
+_LANDMARKS = {name: name for name in "plain exp exp2 expm1 log log2 log1p sin cos atan tanh erf".split()}
 _LANDMARKS |= dict.fromkeys(("sqrt", "rsqrt", "power"), "root")
-_NEAR = 8  # steps of a pattern within which a landmark counts
-_FAR = 24  # ops within which a program must then have it
+_PARALLEL = {f"linalg.{name}" for name in ("map", "elementwise", "copy", "transpose", "broadcast")}
+_PRODUCTS = ("linalg.matmul", "linalg.batch_matmul")
+_NEAR = 5  # steps of a pattern within which a landmark counts
+_FAR = 12  # ops within which a program must then have it
 
 
 class Outline(NamedTuple):
@@ -43,9 +46,9 @@ _WHOLE = {
 }
 
 
-def outline(op: ir.Operation, cache: dict[Any, Any]) -> Outline:
-    if (found := cache.get(op)) is None:
-        found = cache[op] = _outline(op)
+def outline(op: ir.Operation, cache: MatchCache) -> Outline:
+    if (found := cache.by_op.get(hash(op))) is None:
+        found = cache.by_op[hash(op)] = _outline(op)
     return found
 
 
@@ -59,8 +62,7 @@ def _outline(op: ir.Operation) -> Outline:
     if name in _WHOLE:
         return _WHOLE[name]
     if name == "tensor.extract_slice":
-        source = _walk.producer(op.operands[0])
-        return Outline("top" if source is not None and source.name == "iree_linalg_ext.sort" else None)
+        return Outline("slice")
     if is_elementwise(name) and isinstance(op.results[0].type, ir.RankedTensorType):
         return Outline(_family(name), _landmarks([name]))
     if not name.startswith("linalg.") or name == "linalg.fill" or not len(op.regions) or not len(op.results):
@@ -68,24 +70,24 @@ def _outline(op: ir.Operation) -> Outline:
     *body, terminator = op.regions[0].blocks[0]
     last = _walk.producer(terminator.operands[0])
     head = "view" if last is None else _family(last.name)
+    names = [inner.operation.name for inner in body]
     is_generic = name == "linalg.generic"
     if "reduction" in str(op.attributes["iterator_types"]) if is_generic else name not in _PARALLEL:
-        head = f"{'window' if is_windowed(op) else 'reduce'} {head}"
-    return Outline(head, _landmarks([inner.operation.name for inner in body]))
-
-
-_PARALLEL = {f"linalg.{name}" for name in ("map", "elementwise", "copy", "transpose", "broadcast")}
+        head = f"{'window' if name not in _PRODUCTS and is_windowed(op) else 'reduce'} {head}"
+        if last is not None and not any(map(_walk.producer, last.operands)):
+            names.append("plain")  # it reduces its operand as it is
+    return Outline(head, _landmarks(names))
 
 
 def _landmarks(names: list[str]) -> frozenset[str]:
-    return frozenset(filter(None, (_LANDMARKS.get(NAME_OF.get(name, "")) for name in names)))
+    return frozenset(filter(None, (_LANDMARKS.get(NAME_OF.get(name, name)) for name in names)))
 
 
 def reduces(head: str | None) -> bool:
     return head is not None and " " in head
 
 
-def landmarks_before(root: ir.Operation, cache: dict[Any, Any]) -> set[str]:
+def landmarks_before(root: ir.Operation, cache: MatchCache) -> set[str]:
     """Those of the root and of the ops that lead to it, as far back as the nearest reductions."""
     if (found := cache.get(("landmarks", root))) is None:
         found = cache["landmarks", root] = set(outline(root, cache).landmarks)
@@ -94,15 +96,15 @@ def landmarks_before(root: ir.Operation, cache: dict[Any, Any]) -> set[str]:
             for source in _sources(op, cache) if steps[op] < _FAR else ():
                 if source not in steps:
                     own = outline(source, cache)
-                    steps[source] = steps[op] + (own.head not in (None, "view"))
+                    steps[source] = steps[op] + (own.head not in (None, "view", "slice"))
                     found |= {"reduction"} if reduces(own.head) else own.landmarks
                     pending += [] if reduces(own.head) else [source]
     return found
 
 
-def _sources(op: ir.Operation, cache: dict[Any, Any]) -> list[ir.Operation]:
+def _sources(op: ir.Operation, cache: MatchCache) -> list[ir.Operation]:
     if (found := cache.get(("sources", op))) is None:
-        is_read = outline(op, cache).head is not None or op.name in RESHAPES or op.name == "tensor.extract_slice"
+        is_read = outline(op, cache).head is not None or op.name in RESHAPES
         found = cache["sources", op] = list(filter(None, map(_walk.producer, op.operands))) if is_read else []
     return found
 
@@ -112,7 +114,7 @@ def of_term(term: Term) -> set[str]:
     if term.kind == "either":
         return {head for spelling in term.operands for head in of_term(spelling)}
     if term.kind == "order" and len({total(axis.size for axis in axes_of([at])) for at in term.detail}) > 1:
-        return {"top"}
+        return {"slice"}
     if term.kind == "reduce":
         family = "choice" if term.name in ("argmax", "argmin", "peak") else _family(term.name)
         return {f"{'window' if _has_window(term.operands[0]) else 'reduce'} {family}"}
@@ -142,5 +144,7 @@ def landmarks_of(term: Term, depth: int = 0) -> set[str]:
         return set()
     if term.kind == "reduce" and depth:
         return {"reduction"}
+    if term.kind == "reduce" and term.name == "add" and term.operands[0].kind == "leaf":
+        return {"plain"}
     own = {_LANDMARKS[term.name]} if term.name in _LANDMARKS and term.name != "power" else set()
     return own.union(*(landmarks_of(operand, depth + 1) for operand in term.operands))

@@ -6,6 +6,7 @@ from typing import Any
 from iree.compiler import ir
 
 from iree_graft import _locations, _scope, _walk
+from iree_graft._match_cache import MatchCache
 from iree_graft._pattern import heads
 from iree_graft._pattern.finding import Match, Result, Search
 from iree_graft._pattern.replacements import Replacement
@@ -53,7 +54,7 @@ def _known(match: Match) -> dict[str, Any]:
     return {**match.dims, **{variable.__name__: dtype for variable, dtype in match.types.items()}, **match.arguments}
 
 
-def _largest(rule: PatternRule, search: Search, match: Match, cache: dict[Any, Any]) -> Match:
+def _largest(rule: PatternRule, search: Search, match: Match, cache: MatchCache) -> Match:
     """The driver comes to the inner ops first, but the pattern's optional parts may follow them."""
     variants = rule.pattern.variants
     ends = rule.landmarks.keys()

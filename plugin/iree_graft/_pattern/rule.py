@@ -9,6 +9,7 @@ from typing import Any
 from iree.compiler import ir
 
 from iree_graft._dims import OPERATORS, Condition
+from iree_graft._match_cache import MatchCache
 from iree_graft._pattern.declaration import Pattern, Variant
 from iree_graft._pattern.replacements import Replacement
 from iree_graft._rules import Rule
@@ -25,18 +26,18 @@ class PatternRule(Rule):
     replacements: Mapping[str | None, Replacement]  # by kind of target; None is for any
     where: Any
 
-    def roots_among(self, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> tuple[str, ...]:
+    def roots_among(self, ops: Sequence[ir.Operation], cache: MatchCache) -> tuple[str, ...]:
         names = tuple(dict.fromkeys(op.name for op in _candidates(ops, cache)))
         return names and tuple(dict.fromkeys((*names, "linalg.generic", "linalg.transpose")))  # rules make these
 
-    def may_match(self, op: ir.Operation, cache: dict[Any, Any]) -> bool:
+    def may_match(self, op: ir.Operation, cache: MatchCache) -> bool:
         from iree_graft._pattern import heads
 
         if (wanted := self.landmarks.get(heads.outline(op, cache).head)) is None:
             return False
         return not wanted or wanted <= heads.landmarks_before(op, cache)
 
-    def explain(self, ops: Sequence[ir.Operation], cache: dict[Any, Any], matched: bool) -> Iterable[NoMatch]:
+    def explain(self, ops: Sequence[ir.Operation], cache: MatchCache, matched: bool) -> Iterable[NoMatch]:
         from iree_graft._pattern.shortfall import shortfalls
 
         return shortfalls(self, _candidates(ops, cache), cache, matched)
@@ -71,7 +72,7 @@ class PatternRule(Rule):
             return not isinstance(self.where, Condition) or _holds(self.where) is not False
 
 
-def _candidates(ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> list[ir.Operation]:
+def _candidates(ops: Sequence[ir.Operation], cache: MatchCache) -> list[ir.Operation]:
     if "candidates" not in cache:
         cache["candidates"] = [op for op in ops if op.name.startswith(_FAMILIES) and _on_tensors(op)]
     return cache["candidates"]

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from iree.compiler import ir
 
 from iree_graft import _walk
+from iree_graft._match_cache import MatchCache
 from iree_graft._pattern import heads
 from iree_graft._pattern.facts import describe
 from iree_graft._pattern.finding import Lowered, Search, lowered
@@ -21,9 +21,7 @@ _DEEPEST = 3  # steps back from the pattern's result
 _MOST_TRIES = 8  # of each kind: every compile pays for them
 
 
-def shortfalls(
-    rule: PatternRule, ops: Sequence[ir.Operation], cache: dict[Any, Any], matched: bool
-) -> Iterator[NoMatch]:
+def shortfalls(rule: PatternRule, ops: Sequence[ir.Operation], cache: MatchCache, matched: bool) -> Iterator[NoMatch]:
     lacking = {}
     for op in ops:
         wanted = rule.landmarks.get(heads.outline(op, cache).head)
@@ -37,7 +35,7 @@ def shortfalls(
         yield from _other_endings(lowered(rule.pattern.variants[-1]), ops, cache)
 
 
-def _other_endings(variant: Lowered, ops: Sequence[ir.Operation], cache: dict[Any, Any]) -> Iterator[NoMatch]:
+def _other_endings(variant: Lowered, ops: Sequence[ir.Operation], cache: MatchCache) -> Iterator[NoMatch]:
     """A large part of the pattern, from which the program goes on in another way."""
     step = variant.results[0][0]
     for _ in range(_DEEPEST):

@@ -12,7 +12,7 @@ from iree_graft._view.algebra import number_of
 from iree_graft._view.index import Index, fresh
 from iree_graft._view.loops import accumulated
 from iree_graft._view.lowering import Lowering
-from iree_graft._view.scalars import scalar_term
+from iree_graft._view.scalars import scalar_op, scalar_term
 from iree_graft._view.structure import subscripts
 from iree_graft._view.terms import Read, Term, resolve
 from iree_graft.ops._array import Array
@@ -95,7 +95,9 @@ def _region(program: "Program", op: ir.Operation) -> tuple[list[Term], Term]:
     *inner, terminator = (child.operation for child in block)
     for child in inner:
         if len(child.results) == 1:
-            terms[child.results[0]] = scalar_term(child, lambda value: terms.get(value) or program.read(value), op)
+            terms[child.results[0]] = scalar_term(
+                scalar_op(child), lambda value: terms.get(value) or program.read(value), op
+            )
     return arguments, terms.get(terminator.operands[0]) or program.read(terminator.operands[0])
 
 

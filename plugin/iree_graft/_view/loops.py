@@ -7,7 +7,7 @@ from iree.compiler import ir
 from iree_graft._types import dtype_of
 from iree_graft._view.algebra import number_of
 from iree_graft._view.index import Index, fresh, weighted
-from iree_graft._view.scalars import scalar_term
+from iree_graft._view.scalars import scalar_op, scalar_term
 from iree_graft._view.structure import Structure, Subscript
 from iree_graft._view.terms import Read, Tap, Term
 from iree_graft.ops._extent import Extent
@@ -73,7 +73,7 @@ class _Body:
         if (inner := nest.body.get(value)) is not None and inner.name != "arith.constant":
             if inner.name == "linalg.index":
                 return Term("position", "", (), dtype_of(value.type), self._op, self.at[inner.attributes["dim"].value])
-            return scalar_term(inner, self.term, self._op)
+            return scalar_term(self._program.cached(scalar_op, inner), self.term, self._op)
         return self._operand(nest.arguments.index(value)) if value in nest.arguments else self._program.read(value)
 
     def _operand(self, number: int) -> Term:

@@ -1,22 +1,30 @@
 """Reads a program's values as terms. Each way to spell a step is dealt with here, or in `loops` or `extensions`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._constants import uniform_value
-from iree_graft._types import dtype_of
+from iree_graft._types import DType, dtype_of
 from iree_graft._view import extensions, loops, shapes
 from iree_graft._view.index import Index, Sizes, flatten, fresh, weighted
-from iree_graft._view.scalars import scalar_term
+from iree_graft._view.scalars import scalar_op, scalar_term
 from iree_graft._view.structure import Structure, structure
 from iree_graft._view.terms import Read, Tap, Term
 from iree_graft.ops._extent import Extent, total
 from iree_graft.ops._windows import Window
 
+V = TypeVar("V")
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "tensor.cast", "flow.tensor.reshape")
+
+
+def _facts(value: ir.Value) -> tuple[ir.Operation | None, DType | None, bool, Any]:
+    """Its producer; its element type, if it is one that we read; whether it is a tensor; and its one value."""
+    type_ = value.type
+    dtype = dtype_of(type_) if getattr(type_, "encoding", None) is None else None
+    return _walk.producer(value), dtype, isinstance(type_, ir.ShapedType), dtype and uniform_value(value)
 
 
 class Program:
@@ -27,15 +35,18 @@ class Program:
         self._cache = {} if cache is None else cache
         self._reads: dict[tuple[ir.Value, tuple[Index, ...]], Read] = {}
 
+    def cached(self, function: Callable[[Any], V], subject: Any) -> V:
+        """The bindings are slow, and a match reads the same op at several indices."""
+        key = function, hash(subject)
+        if key not in self._cache:
+            self._cache[key] = function(subject)
+        return self._cache[key]
+
     def shape(self, value: ir.Value) -> tuple[Extent, ...]:
-        if (found := self._cache.get(("shape", value))) is None:
-            found = self._cache["shape", value] = shapes.shape(value)
-        return found
+        return self.cached(shapes.shape, value)
 
     def structure(self, op: ir.Operation) -> Structure | None:
-        if ("structure", op) not in self._cache:
-            self._cache["structure", op] = structure(op)
-        return self._cache["structure", op]
+        return self.cached(structure, op)
 
     def read(self, value: ir.Value, index: Sequence[Index] = ()) -> Read:
         key = value, tuple(index)
@@ -55,12 +66,12 @@ class Program:
         return nest is not None and len(nest.yields) == 1 and nest.yields[0] in nest.arguments
 
     def _define(self, read: Read) -> Term:
-        value, op, dtype = read.value, _walk.producer(read.value), dtype_of(read.value.type)
+        op, dtype, is_tensor, number = self.cached(_facts, read.value)
         found: Term | None = None
-        if op is not None and dtype is not None and getattr(value.type, "encoding", None) is None:
-            if (number := uniform_value(value)) is not None:
-                return Term("number", "", (), dtype, op, number)
-            found = self._of_tensor(op, read) if isinstance(value.type, ir.ShapedType) else self._of_scalar(op, value)
+        if number is not None:
+            return Term("number", "", (), dtype, op, number)
+        if op is not None and dtype is not None:
+            found = self._of_tensor(op, read) if is_tensor else self._of_scalar(op, read.value)
         return found or Term("opaque", op.name if op else "an argument", (), dtype, op)
 
     def _of_scalar(self, op: ir.Operation, value: ir.Value) -> Term | None:
@@ -69,7 +80,7 @@ class Program:
             return Term("number", "", (), dtype, op, shapes.integer(value))
         if op.name == "tensor.extract" and total(sizes := self.shape(op.operands[0])) == 1:
             return self.read(op.operands[0], [Index()] * len(sizes))
-        return scalar_term(op, self.read, op)
+        return scalar_term(self.cached(scalar_op, op), self.read, op)
 
     def _of_tensor(self, op: ir.Operation, read: Read) -> Term | None:
         if op.name in RESHAPES:
@@ -91,11 +102,11 @@ class Program:
         outer, inner = self.shape(read.value), self.shape(source)
         index: list[Index] = []
         if op.name == "tensor.expand_shape":
-            for size, group in zip(inner, shapes.groups(op), strict=True):
+            for size, group in zip(inner, self.cached(shapes.groups, op), strict=True):
                 self.sizes.equate(total(outer[axis] for axis in group), size)
                 index.append(flatten([read.index[axis] for axis in group], [outer[axis] for axis in group]))
         elif op.name == "tensor.collapse_shape" and outer:
-            for at, size, group in zip(read.index, outer, shapes.groups(op), strict=True):
+            for at, size, group in zip(read.index, outer, self.cached(shapes.groups, op), strict=True):
                 self.sizes.equate(size, total(inner[axis] for axis in group))
                 if (several := self.sizes.split(at, [inner[axis] for axis in group])) is None:
                     return None

@@ -1,10 +1,11 @@
 """Scalar ops as terms, under the names that `ops` gives them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from iree.compiler import ir
 
-from iree_graft._types import boolean, dtype_of
+from iree_graft._types import DType, boolean, dtype_of
 from iree_graft._view.algebra import number_of
 from iree_graft._view.terms import Term
 from iree_graft.ops._scalars import NAME_OF
@@ -19,18 +20,33 @@ _INTEGER = {0: ("==", 0, 0), 1: ("!=", 0, 0), 2: ("<", 0, 0), 3: ("<=", 0, 0), 4
 _UNORDERED = 14
 
 
-def scalar_term(op: ir.Operation, read: Callable[[ir.Value], Term], place: ir.Operation) -> Term:
+class ScalarOp(NamedTuple):
+    name: str
+    dtype: DType | None  # None if we cannot read the op
+    operands: list[ir.Value]
+    source: DType | None  # of the first operand
+    predicate: int
+
+
+def scalar_op(op: ir.Operation) -> ScalarOp:
+    name, values, attributes = op.name, list(op.operands), op.attributes
+    is_plain = name.startswith(("arith.", "math.")) and "roundingmode" not in attributes and len(values) > 0
+    types = [dtype_of(value.type) for value in (op.results[0], values[0])] if is_plain else [None, None]
+    return ScalarOp(name, types[0], values, types[1], attributes["predicate"].value if "predicate" in attributes else 0)
+
+
+def scalar_term(op: ScalarOp, read: Callable[[ir.Value], Term], place: ir.Operation) -> Term:
     """An op that `ops` does not have keeps its own name, which matches nothing."""
-    name, dtype, values = op.name, dtype_of(op.results[0].type), list(op.operands)
-    if dtype is None or not name.startswith(("arith.", "math.")) or "roundingmode" in op.attributes:
+    name, dtype, values, source, predicate = op
+    if dtype is None:
         return Term("opaque", name, (), dtype, place)
 
     def apply(function: str, operands: Sequence[Term]) -> Term:
         return Term("map", function, operands, dtype, place)
 
-    operands, source = [read(value) for value in values], dtype_of(values[0].type) if values else None
+    operands = [read(value) for value in values]
     if name in ("arith.cmpf", "arith.cmpi"):
-        predicate, table = op.attributes["predicate"].value, _FLOAT if name == "arith.cmpf" else _INTEGER
+        table = _FLOAT if name == "arith.cmpf" else _INTEGER
         if table is _FLOAT and predicate == _UNORDERED and values[0] == values[1]:
             return apply("!=", operands)
         if predicate not in table or (source is boolean and predicate > 1):  # where true is -1
