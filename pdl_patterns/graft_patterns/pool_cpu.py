@@ -83,6 +83,15 @@ def _slide(
             for p, t in uses:
                 totals[p] = combine(totals[p], value, weights[t])
 
+    def prefetch(row: Any, column: Any, position: Any) -> None:
+        """The channels take turns to ask for the lines that are new to the strip at that column."""
+        bottom = row % down * window.stride[0] + window.span(0) - 1 - window.before[0]
+        for i in gl.unroll(min(window.stride[0], tall, 2)):
+            for j in gl.unroll(0, pixels * min(stride, 2) * lanes, 16):
+                gl.prefetch(x[row // down, max(bottom - i, 0), column * stride, position * pixels * stride + j :])
+        for j in gl.unroll(0, pixels * lanes, 16):
+            gl.prefetch(y[row * across + column, position * pixels + j :])
+
     for workgroup in gl.grid(workgroups):
         for unit in range(*shares.bounds(workgroup, workgroups, units)):
             row, chunk = unit // (strips * chunks), unit % chunks * _CHUNK
@@ -90,6 +99,7 @@ def _slide(
             moved = max(min(first, across - pixels), 0)
             for position in range(chunk, min(chunk + _CHUNK, C), lanes):
                 channel = position if C % lanes == 0 else min(position, C - lanes)
+                prefetch(row, first + pixels, position)
                 totals = [gl.full(lanes, start) for _ in range(pixels)]
                 for tap in range(0, tall * wide, at_once):
                     i = row % down * window.stride[0] + tap // wide * window.dilation[0] - window.before[0]
