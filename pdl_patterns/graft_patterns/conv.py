@@ -8,13 +8,13 @@ import math
 from typing import Any, Literal
 
 import iree_graft as gr
-from graft_patterns import definitions
+from graft_patterns import conv_layout, definitions
+from graft_patterns.conv_layout import TO_NCHW, TO_NHWC
 from graft_patterns.conv_window import Window
 from graft_patterns.definitions import C, H, N, T, W
 from iree_graft import Strided, Tensor, ops
 from iree_graft.ops import Array
 
-_TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 @gr.pattern
@@ -43,39 +43,50 @@ def conv(
     rw.require(all(isinstance(size, int) and size for size in w.shape), "the weights' sizes are dynamic, or 0")
     (batch, groups, depth, *image), (*_, down, across) = x.shape, epilogue.shape
     window = _window(rw, w.shape[3:], (SH, SW), (DH, DW), (TOP, LEFT), (BOTTOM, RIGHT))
-    x, w = x.reshape(batch, groups * depth, *image).transpose(_TO_NHWC), w.reshape(-1, *w.shape[2:])
+    x, w = x.reshape(batch, groups * depth, *image).transpose(TO_NHWC), w.reshape(-1, *w.shape[2:])
     _require_image(rw, x, window)
-    finish = epilogue.reshape(batch, w.shape[0], down, across).transpose(*_TO_NHWC)
+    finish = epilogue.reshape(batch, w.shape[0], down, across).transpose(*TO_NHWC)
     convolve = conv_vulkan.convolve if rw.target.is_gpu else conv_layers.convolve
-    return convolve(x, w, window, finish, rw).transpose(_TO_NCHW).reshape(epilogue.shape)
+    return convolve(x, w, window, finish, rw).transpose(TO_NCHW).reshape(epilogue.shape)
 
 
-@definitions.pool.replace_with
 def pool(
     x: Array, largest: bool, epilogue: gr.Epilogue, rw: gr.Rewriter,
     KH: int, KW: int, SH: int, SW: int, DH: int, DW: int, TOP: int, LEFT: int, BOTTOM: int, RIGHT: int,
 ) -> Array:  # fmt: skip
     window = _window(rw, (KH, KW), (SH, SW), (DH, DW), (TOP, LEFT), (BOTTOM, RIGHT))
-    return _pool(x, window, largest, epilogue, rw)
+    if not largest and not window.pads and window.size == x.shape[2:] and not rw.target.is_gpu:
+        return global_pool(x, epilogue.reshape(*x.shape[:2]), rw).reshape(epilogue.shape)
+    return _slide(x, window, largest, epilogue, rw)
 
 
-@image_sum.replace_with
 def global_pool(x: Array, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
-    y = _pool(x, _window(rw, x.shape[2:]), False, epilogue.reshape(*epilogue.shape, 1, 1), rw)
-    return y.reshape(epilogue.shape)
+    if rw.target.is_gpu:
+        y = _slide(x, _window(rw, x.shape[2:]), False, epilogue.reshape(*epilogue.shape, 1, 1), rw)
+        return y.reshape(epilogue.shape)
+    from graft_patterns import conv_layers
+
+    image = x.transpose(TO_NHWC)
+    _require_image(rw, image, Window((1, 1)))
+    return conv_layers.sum_pixels(image, epilogue)
 
 
-def _pool(x: Array, window: Window, largest: bool, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
+def _slide(x: Array, window: Window, largest: bool, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
     from graft_patterns import conv_layers, pool_vulkan
 
-    image = x.transpose(_TO_NHWC)
+    image = x.transpose(TO_NHWC)
     _require_image(rw, image, window)
-    rw.require(image.is_contiguous and x.shape[1] != 1, "the image's channels are not innermost")
     kind: Literal["max", "sum"] = "max" if largest else "sum"
     fill = -math.inf if largest else 0.0
     slide = pool_vulkan.pool if rw.target.is_gpu else conv_layers.pool
-    return slide(image, window, kind, fill, epilogue.transpose(*_TO_NHWC), rw).transpose(_TO_NCHW)
+    return slide(image, window, kind, fill, epilogue.transpose(*TO_NHWC), rw).transpose(TO_NCHW)
 
+
+def _is_nhwc(x: Array) -> bool:
+    return x.shape[1] != 1 and x.transpose(TO_NHWC).is_contiguous
+
+
+_POOLS = (definitions.pool.replace_with(pool, where=_is_nhwc), image_sum.replace_with(global_pool, where=_is_nhwc))
 
 # A pool waits for the layer before it, whose rule puts the channels innermost.
-RULES = (pool, global_pool, conv)
+RULES = (*conv_layout.RULES, *_POOLS, conv)

@@ -81,11 +81,11 @@ def convolve(
             conv_rows.prefetch(epilogue, y, row, left, W)
         conv_rows.with_height(last - first, heights, lambda height: multiply(corners[:height], panel, ahead, stride))
 
-        def put(j: Any, masked: bool) -> None:
+        def put(j: Any, width: int, masked: bool) -> None:
             for row in range(first, last):
-                conv_rows.finish(gl.load(result[row - first, j:], lanes), epilogue, y, row, left + j, end, masked)
+                conv_rows.finish(gl.load(result[row - first, j:], width), epilogue, y, row, left + j, end, masked)
 
-        conv_rows.each_vector(number, filters, tiling, put)
+        conv_rows.each_vector(number, filters, tiling, put, min(tiling.vectors, 4))
 
     for workgroup in gl.grid(workgroups):
         for unit in range(*shares.bounds(workgroup, workgroups, units)):

@@ -43,6 +43,8 @@ def pool(
 ) -> ops.Array:
     shape = _result(x, window, x.shape[3])
     rows = epilogue.reshape(-1, shape[3])
+    if kind == "sum" and window.size == x.shape[1:3] and not window.pads:
+        return pool_cpu.sum_pixels(_dense(x).reshape(x.shape[0], -1, x.shape[3]), rows, U=rows.dtype).reshape(shape)
     return pool_cpu.pool(_dense(x), rows, window, kind, fill, R=math.prod(shape[:3]), U=rows.dtype).reshape(shape)
 
 

@@ -1,5 +1,6 @@
 """What the CPU convolutions share: cutting rows into register tiles, and finishing a row of the result."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,14 +37,23 @@ def cost(tiling: Tiling, rows: int) -> float:
     return (parts - taller) * short + taller * tall
 
 
-def each_vector(panel: Any, columns: int, tiling: Tiling, body: Callable[[Any, bool], None]) -> None:
-    """Call `body(offset, masked)` for each vector of a panel that holds some of the columns."""
-    lanes, width = tiling.lanes, tiling.width
+def widest(count: int, lanes: int, most: int) -> int:
+    """The widest vector, of up to `most` registers, that divides the count; or else one register.
+
+    The registers' instructions interleave, which hides the latency of a long epilogue.
+    """
+    return lanes * max(n for n in range(1, most + 1) if n == 1 or count % (n * lanes) == 0)
+
+
+def each_vector(panel: Any, columns: int, tiling: Tiling, body: Callable[..., None], most: int = 1) -> None:
+    """Call `body(offset, width, masked)` for each vector of a panel that holds some of the columns."""
+    width = tiling.width
+    step = widest(math.gcd(width, columns), tiling.lanes, most)
     count = width if columns % width == 0 else min(width, columns - panel * width)
-    for vector in range(count // lanes):
-        body(vector * lanes, False)
-    if columns % lanes and count < width:
-        body(columns % width // lanes * lanes, True)
+    for vector in range(count // step):
+        body(vector * step, step, False)
+    if columns % step and count < width:
+        body(columns % width // step * step, step, True)
 
 
 def finish(value: Any, epilogue: gr.Epilogue, y: Any, row: Any, column: Any, end: Any, masked: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 import iree_graft as gr
 import iree_graft.language as gl
 from graft_patterns import shares
+from graft_patterns.conv_rows import widest
 from graft_patterns.conv_window import Window
 from iree_graft import Out, Tensor, f32
 
@@ -41,6 +42,39 @@ def pool(
         _slide(x, None, epilogue, window, y, lambda total, value, _: total + value, 0.0, fill)
 
 
+@gr.kernel
+def sum_pixels(x: Tensor[T, N, R, C], epilogue: gr.Epilogue, y: Out[U, N, C]) -> None:
+    lanes = _lanes()
+    chunks, length = _chunks(lanes, _MOST_PIXELS * lanes)
+    starts = [min(start, length - lanes) for start in range(0, length, lanes)]
+    workgroups = shares.count(N * chunks, R * length * 8)
+    result = gl.scratch(f32, length)
+    for workgroup in gl.grid(workgroups):
+        for unit in range(*shares.bounds(workgroup, workgroups, N * chunks)):
+            n, chunk = unit // chunks, min(unit % chunks * length, C - length)
+            totals = [gl.full(lanes, 0.0) for _ in starts]
+            for pixel in range(R):
+                for start in gl.unroll(0, length, 16):
+                    gl.prefetch(x[n, pixel + 16, chunk + start :])
+                for v, start in enumerate(starts):
+                    totals[v] += f32(gl.load(x[n, pixel, chunk + start :], lanes))
+            for start, total in zip(starts, totals, strict=True):
+                gl.store(result[start:], total)
+            for position in range(0, length, lanes):
+                at = min(position, length - lanes)
+                gl.store(y[n, chunk + at :], epilogue(gl.load(result[at:], lanes), n, chunk + at))
+
+
+def _lanes() -> int:
+    return min(gl.target().lanes(f32), 1 << (C.bit_length() - 1))
+
+
+def _chunks(lanes: int, most: int) -> tuple[int, int]:
+    """How many runs of what length cover the channels. The last run moves back to fit, as does a run's last vector."""
+    count = gl.cdiv(C, most)
+    return count, min(gl.cdiv(C, count * 2 * lanes) * 2 * lanes, C)
+
+
 def _reads(window: Window, pixels: int, taps: int) -> list[tuple[int, list[tuple[int, int]]]]:
     """Each column that a strip reads, with the pixels and taps that read it."""
     uses: dict[int, list[tuple[int, int]]] = {}
@@ -60,15 +94,17 @@ def _slide(
     fill: float,
 ) -> None:
     """Fold each window by `combine(total, value, weight)`. The padding holds `fill`."""
-    lanes = min(gl.target().lanes(f32), 1 << (C.bit_length() - 1))
+    lanes = _lanes()
     down, across = window.output(H, WIDTH)
     is_static, (tall, wide), stride = isinstance(across, int), window.size, window.stride[1]
     at_once = wide if wide <= _MOST_TAPS else 1
     pixels = gl.cdiv(across, gl.cdiv(across, _MOST_PIXELS)) if is_static else _MOST_PIXELS
-    strips, chunks = gl.cdiv(across, pixels), gl.cdiv(C, _CHUNK)
+    strips = gl.cdiv(across, pixels)
+    chunks, length = _chunks(lanes, _CHUNK)
     units = N * down * strips * chunks
-    workgroups = shares.count(units, pixels * (tall * wide + 8) * min(C, _CHUNK) * 2)
-    result = gl.scratch(f32, pixels, lanes)
+    workgroups = shares.count(units, pixels * (tall * wide + 8) * length * 2)
+    result = gl.scratch(f32, pixels, length)
+    step = widest(length, lanes, 4)
     span = (pixels - 1) * stride + window.span(1)
     reads = _reads(window, pixels, at_once)
 
@@ -94,12 +130,12 @@ def _slide(
 
     for workgroup in gl.grid(workgroups):
         for unit in range(*shares.bounds(workgroup, workgroups, units)):
-            row, chunk = unit // (strips * chunks), unit % chunks * _CHUNK
+            row, chunk = unit // (strips * chunks), min(unit % chunks * length, C - length)
             first = unit // chunks % strips * pixels
             moved = max(min(first, across - pixels), 0)
-            for position in range(chunk, min(chunk + _CHUNK, C), lanes):
-                channel = position if C % lanes == 0 else min(position, C - lanes)
-                prefetch(row, first + pixels, position)
+            for position in range(0, length, lanes):
+                channel = chunk + min(position, length - lanes)
+                prefetch(row, first + pixels, channel)
                 totals = [gl.full(lanes, start) for _ in range(pixels)]
                 for tap in range(0, tall * wide, at_once):
                     i = row % down * window.stride[0] + tap // wide * window.dilation[0] - window.before[0]
@@ -109,7 +145,8 @@ def _slide(
                     elif fill != start:
                         add_row(totals, None, left, tap, channel)
                 for p, total in enumerate(totals):
-                    gl.store(result[p], total)
-                for column in range(first, min(first + pixels, across)):
-                    pixel, total = row * across + column, gl.load(result[column - moved], lanes)
-                    gl.store(y[pixel, channel:], epilogue(total, pixel, channel))
+                    gl.store(result[p, channel - chunk :], total)
+            for column in range(first, min(first + pixels, across)):
+                for position in range(0, length, step):
+                    pixel, at = row * across + column, min(position, length - step)
+                    gl.store(y[pixel, chunk + at :], epilogue(gl.load(result[column - moved, at:], step), pixel, chunk + at))

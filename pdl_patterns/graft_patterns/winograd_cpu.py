@@ -97,6 +97,9 @@ def winograd_input(
             top = patch // across % down * tall.outputs * tall.stride - window.before[0]
             left = patch % across * wide.outputs * wide.stride - window.before[1]
             for i in range(tall.inputs):
+                for point in range(*part(i, POINTS, tall.inputs)):
+                    for v in gl.unroll(0, 64, 16):
+                        gl.prefetch(factors[block, point, slot, first * lanes + v :])
                 for v in range(count):
                     channel = min((first + v) * lanes, C - lanes)  # the last vector moves back to fit
                     line = [read(n, top + i, left + j, channel) for j in range(wide.inputs)]
@@ -158,9 +161,9 @@ def winograd_output(
     def finish(patch: Any, halves: Any, panel: Any) -> None:
         first, rows, columns = corner(patch)
 
-        def put(v: Any, masked: bool) -> None:
+        def put(v: Any, width: int, masked: bool) -> None:
             for j in range(columns):
-                for i, value in enumerate(backward(tall, [gl.load(halves[j, i, v:], lanes) for i in range(tall.size)])):
+                for i, value in enumerate(backward(tall, [gl.load(halves[j, i, v:], width) for i in range(tall.size)])):
                     if i == 0 or i < rows:
                         conv_rows.finish(value, epilogue, y, first + i * ACROSS + j, panel * W + v, F, masked)
 
