@@ -121,4 +121,58 @@ def test_pools():
         graph.op("GlobalAveragePool", x),
         graph.op("ReduceMean", x, axes=[2, 3], keepdims=0),
     ]
-    assert calls(check(graph, results), "pool") == len(results)
+    module = check(graph, results)
+    assert (calls(module, "pool"), calls(module, "sum_pixels")) == (5, 2)
+
+
+def network(graph, x):
+    """A stem, a pool, a residual block, squeeze and excite, two branches, and a mean."""
+    x = graph.op("Relu", graph.conv(x, 32, 3, 3, 3, pads=[1, 1, 1, 1]))
+    x = graph.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
+    statistics = [graph.weight(abs(random(32, seed=seed)) + 0.5) for seed in range(4)]
+    y = graph.op("BatchNormalization", graph.conv(x, 32, 32, 3, 3, pads=[1, 1, 1, 1]), *statistics)
+    x = graph.op("Relu", graph.op("Add", y, x))
+    gate = graph.op("Sigmoid", graph.conv(graph.op("ReduceMean", x, axes=[2, 3]), 32, 32, 1, 1))
+    x = graph.op("Mul", x, gate)
+    branches = graph.conv(x, 32, 1, 3, 3, group=32, pads=[1, 1, 1, 1]), graph.conv(x, 10, 32, 1, 1)
+    x = graph.conv(graph.op("Concat", *branches, axis=1), 7, 42, 2, 2, strides=[2, 2], pads=[1, 1, 0, 0])
+    return graph.op("ReduceMean", x, axes=[2, 3], keepdims=0)
+
+
+def test_channels_stay_innermost():
+    graph, names = Graph(), []
+
+    @gr.ir_pass(on="flow.dispatch", phase="flow")
+    def collect(op):
+        names.append(str(op.attributes["entry_points"]))
+
+    model = graph.model(network(graph, graph.input(1, 3, 60, 52)))
+    module = gr.compile(model, rules=["fast", collect])
+    compare(module, model, graph.examples)
+    assert calls(module, "winograd_output") == 1
+    assert calls(module, "pad_image") == 2  # for the two direct layers that pad
+    # What is left to IREE: the gate's product, and a copy for each branch.
+    assert len([name for name in names if "graft_" not in name]) == 3
+    assert not any("transpose" in name for name in names)
+
+
+def test_dynamic_sizes():
+    graph = Graph()
+    model = graph.model(network(graph, graph.input(1, 3, 8, 8, dynamic=(0, 2, 3))))
+    module = gr.compile(model)
+    assert module.report.matches("conv") == 6
+    assert calls(module, "winograd_output") == calls(module, "pool") == 1
+    for batch, height, width in [(1, 1, 1), (1, 2, 9), (5, 7, 3), (2, 33, 70), (3, 41, 18)]:
+        compare(module, model, [random(batch, 3, height, width)])
+
+
+def test_weights_as_arguments():
+    graph = Graph()
+    x = graph.input(4, 32, 40, 40)
+    results = [
+        graph.op("Conv", x, graph.input(40, 32, 3, 3)),
+        graph.op("Conv", x, graph.input(20, 16, 1, 2), group=2),
+        graph.op("Conv", x, graph.input(32, 1, 3, 3), group=32),
+    ]
+    module = check(graph, results)
+    assert [calls(module, kernel) for kernel in ("winograd_output", "convolve", "depthwise")] == [1, 1, 1]
