@@ -1,7 +1,7 @@
 """Convolutions and pools as kernel calls on a CPU. Images come and go with their channels innermost."""
 
 import math
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -18,11 +18,11 @@ _TYPICAL = (1, 56, 56)  # what a plan assumes of a result's dynamic sizes
 def convolve(x: ops.Array, w: ops.Array, window: Window, epilogue: gr.Epilogue, rw: gr.Rewriter) -> ops.Array:
     """`x[N, H, W, C]` and `w[F, C / groups, KH, KW]` give `[N, OH, OW, F]`."""
     filters, depth, channels = cast("tuple[int, ...]", (*w.shape[:2], x.shape[3]))
-    groups, shape = channels // depth, _result(x, window, filters)
-    pixels, epilogue = math.prod(shape[:3]), epilogue.reshape(-1, filters)
+    groups, shape = channels // depth, epilogue.shape
+    pixels, rows = math.prod(shape[:3]), epilogue.reshape(-1, filters)
     if filters == groups == channels > 1:
         taps = w.reshape(filters, -1).T
-        return pool_cpu.depthwise(_dense(x), taps, epilogue, window, R=pixels, U=epilogue.dtype).reshape(shape)
+        return pool_cpu.depthwise(_dense(x), taps, rows, window, R=pixels, U=epilogue.dtype).reshape(shape)
 
     likely = [size if isinstance(size, int) else typical for size, typical in zip(shape, _TYPICAL, strict=False)]
     step, tiling = conv_cpu.choose(rw.target, math.prod(likely), filters // groups)
@@ -34,26 +34,22 @@ def convolve(x: ops.Array, w: ops.Array, window: Window, epilogue: gr.Epilogue, 
     panels = _panels(matrices.reshape(groups, -1, filters // groups), tiling.width).transpose(0, 2, 1, 3)
     panels = panels.reshape(-1, *panels.shape[2:])
     lines, unpadded = _lines(x, window), window.without_padding()
-    y = conv_cpu.convolve(lines, panels, epilogue, unpadded, groups, tiling, R=pixels, F=filters, U=epilogue.dtype)
+    y = conv_cpu.convolve(lines, panels, rows, unpadded, groups, tiling, R=pixels, F=filters, U=epilogue.dtype)
     return y.reshape(shape)
 
 
 def pool(
     x: ops.Array, window: Window, kind: Literal["max", "sum"], fill: float, epilogue: gr.Epilogue, rw: gr.Rewriter
 ) -> ops.Array:
-    shape = _result(x, window, x.shape[3])
+    shape = epilogue.shape
     rows = epilogue.reshape(-1, shape[3])
     if kind == "sum" and window.size == x.shape[1:3] and not window.pads:
         return pool_cpu.sum_pixels(_dense(x).reshape(x.shape[0], -1, x.shape[3]), rows, U=rows.dtype).reshape(shape)
     return pool_cpu.pool(_dense(x), rows, window, kind, fill, R=math.prod(shape[:3]), U=rows.dtype).reshape(shape)
 
 
-def _result(x: ops.Array, window: Window, channels: Any) -> tuple[Any, ...]:
-    return x.shape[0], *window.output(*x.shape[1:3]), channels
-
-
 def _winograd(x: ops.Array, w: ops.Array, window: Window, plan: winograd_cpu.Plan, epilogue: gr.Epilogue) -> ops.Array:
-    batch, down, across, filters = _result(x, window, w.shape[0])
+    batch, down, across, filters = epilogue.shape
     patches = batch * math.prod(plan.patches(down, across))
     blocks = gl.cdiv(patches, plan.slots)
     slots = gl.cdiv(patches, blocks) if isinstance(patches, int) else plan.slots
@@ -64,7 +60,7 @@ def _winograd(x: ops.Array, w: ops.Array, window: Window, plan: winograd_cpu.Pla
     transform = np.kron(plan.tall.weights(), plan.wide.weights()).astype(np.float32)
     panels = (transform @ taps.reshape(*taps.shape[:2], -1)).reshape(-1, plan.points, *taps.shape[2:])
     sizes = {"N": batch, "DOWN": down, "ACROSS": across, "F": filters}
-    return winograd_cpu.winograd_output(factors, panels, epilogue, plan, U=epilogue.dtype, **sizes)
+    return winograd_cpu.winograd_output(factors, panels, epilogue.reshape(-1, filters), plan, U=epilogue.dtype, **sizes)
 
 
 def _panels(matrices: ops.Array, width: int) -> ops.Array:

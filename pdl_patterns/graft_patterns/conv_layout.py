@@ -46,7 +46,7 @@ def elementwise_in_nhwc(op: Any, rw: gr.Rewriter) -> None:
     *maps, own = (attribute.value for attribute in op.attributes["indexing_maps"])
     same, body = ir.AffineMap.get_identity(4), op.regions[0].blocks[0]
     is_turned = [mapping == same and _is_turned(value) for value, mapping in zip(inputs, maps, strict=True)]
-    is_plain = not any(inner.operation.name == "linalg.index" or len(inner.regions) for inner in body)
+    is_plain = not any(len(inner.regions) for inner in body)
     if own != same or not any(is_turned) or not is_plain or any(True for _ in body.arguments[-1].uses):
         return
 
@@ -64,6 +64,10 @@ def elementwise_in_nhwc(op: Any, rw: gr.Rewriter) -> None:
     for position, value in enumerate([*values, empty.result]):
         new.operands[position] = value
     new.attributes["indexing_maps"] = ir.ArrayAttr.get([ir.AffineMapAttr.get(each) for each in (*maps, same)])
+    for inner in new.regions[0].blocks[0]:
+        if inner.operation.name == "linalg.index":
+            axis = inner.attributes["dim"]
+            inner.attributes["dim"] = ir.IntegerAttr.get(axis.type, TO_NCHW[axis.value])
     new.results[0].set_type(type_)
     rw.replace(op, ops.asarray(new.results[0]).transpose(TO_NCHW))
 
