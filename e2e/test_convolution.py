@@ -118,11 +118,12 @@ def test_pools():
         graph.op("MaxPool", x, kernel_shape=[2, 9], dilations=[3, 1]),
         graph.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2]),
         graph.op("AveragePool", x, kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1),
+        graph.op("AveragePool", x, kernel_shape=[4, 3], pads=[2, 1, 0, 1]),  # its divisor depends on the position
         graph.op("GlobalAveragePool", x),
         graph.op("ReduceMean", x, axes=[2, 3], keepdims=0),
     ]
     module = check(graph, results)
-    assert (calls(module, "pool"), calls(module, "sum_pixels")) == (5, 2)
+    assert (calls(module, "pool"), calls(module, "sum_pixels")) == (6, 2)
 
 
 def network(graph, x):

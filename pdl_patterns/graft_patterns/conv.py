@@ -16,7 +16,6 @@ from iree_graft import Strided, Tensor, ops
 from iree_graft.ops import Array
 
 
-
 @gr.pattern
 def image_sum(x: Strided[T, N, C, H, W]) -> Tensor[T, N, C]:
     return ops.sum(x, (2, 3))
@@ -86,7 +85,10 @@ def _is_nhwc(x: Array) -> bool:
     return x.shape[1] != 1 and x.transpose(TO_NHWC).is_contiguous
 
 
-_POOLS = (definitions.pool.replace_with(pool, where=_is_nhwc), image_sum.replace_with(global_pool, where=_is_nhwc))
+_POOLS = (
+    definitions.pool.replace_with(pool, where=_is_nhwc),
+    image_sum.replace_with(global_pool, where=_is_nhwc, name="global_pool"),
+)
 
 # A pool waits for the layer before it, whose rule puts the channels innermost.
 RULES = (*conv_layout.RULES, *_POOLS, conv)

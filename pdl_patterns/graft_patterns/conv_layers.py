@@ -43,9 +43,12 @@ def pool(
 ) -> ops.Array:
     shape = epilogue.shape
     rows = epilogue.reshape(-1, shape[3])
-    if kind == "sum" and window.size == x.shape[1:3] and not window.pads:
-        return pool_cpu.sum_pixels(_dense(x).reshape(x.shape[0], -1, x.shape[3]), rows, U=rows.dtype).reshape(shape)
     return pool_cpu.pool(_dense(x), rows, window, kind, fill, R=math.prod(shape[:3]), U=rows.dtype).reshape(shape)
+
+
+def sum_pixels(x: ops.Array, epilogue: gr.Epilogue) -> ops.Array:
+    batch, height, width, channels = x.shape
+    return pool_cpu.sum_pixels(x.reshape(batch, height * width, channels), epilogue, U=epilogue.dtype)
 
 
 def _winograd(x: ops.Array, w: ops.Array, window: Window, plan: winograd_cpu.Plan, epilogue: gr.Epilogue) -> ops.Array:

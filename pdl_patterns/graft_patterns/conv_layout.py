@@ -12,11 +12,14 @@ import iree_graft as gr
 from iree_graft import ops
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+_VIEWS = ("linalg.transpose", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "flow.tensor.reshape")
 
 
 def _is_image(value: ir.Value) -> bool:
     type_ = value.type
-    return isinstance(type_, ir.RankedTensorType) and type_.rank == 4 and not type_.encoding and bool(gr.dtype_of(type_))
+    return (
+        isinstance(type_, ir.RankedTensorType) and type_.rank == 4 and not type_.encoding and bool(gr.dtype_of(type_))
+    )
 
 
 def _is_turned(value: ir.Value) -> bool:
@@ -26,9 +29,6 @@ def _is_turned(value: ir.Value) -> bool:
         return False
     image = ops.asarray(value)
     return image.transpose(TO_NHWC).is_contiguous and not image.is_contiguous
-
-
-_VIEWS = ("linalg.transpose", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "flow.tensor.reshape")
 
 
 @gr.rewrite(root="tensor.concat")
@@ -51,7 +51,10 @@ def elementwise_in_nhwc(op: Any, rw: gr.Rewriter) -> None:
         return
 
     turn = ir.AffineMap.get_permutation(TO_NCHW)
-    images = [ops.asarray(value).transpose(TO_NHWC) if turned else None for value, turned in zip(inputs, is_turned, strict=True)]
+    images = [
+        ops.asarray(value).transpose(TO_NHWC) if turned else None
+        for value, turned in zip(inputs, is_turned, strict=True)
+    ]
     values = [value if image is None else rw.value(image) for value, image in zip(inputs, images, strict=True)]
     maps = [
         same if turned else ir.AffineMap.get(4, 0, [index.compose(turn) for index in mapping.results])

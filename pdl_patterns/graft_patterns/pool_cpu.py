@@ -149,4 +149,6 @@ def _slide(
             for column in range(first, min(first + pixels, across)):
                 for position in range(0, length, step):
                     pixel, at = row * across + column, min(position, length - step)
-                    gl.store(y[pixel, chunk + at :], epilogue(gl.load(result[column - moved, at:], step), pixel, chunk + at))
+                    gl.store(
+                        y[pixel, chunk + at :], epilogue(gl.load(result[column - moved, at:], step), pixel, chunk + at)
+                    )
