@@ -1,10 +1,12 @@
 """CMake builds that know when to run again, and output that does not depend on where or how it was built."""
 
+import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import onnx.parser
 import pytest
 from support import CPU_FLAGS, assert_close, dense, random
 
@@ -139,3 +141,32 @@ def test_the_bytes_depend_on_no_folder_and_no_hash_seed(target, tmp_path, reques
     assert os.fsencode(ROOT) not in outputs[0]  # nor on where iree-graft is installed
     assert f"{folder}/the step.h" in (folder / "d").read_text().replace("\\ ", " ")
     assert_close(gr.load(folder / "m.vmfb")(X), (X @ W + 1) * 2)
+
+
+EVERY_LAYER = """<ir_version: 8, opset_import: ["": 17]>
+layers (float[1, 4, 8, 8] x, float[4, 4, 3, 3] w, float[8] g) => (float[1, 4, 4, 2] best, int64[1, 4, 4, 2] at)
+    <int64[1] k = {2}> {
+  n = LayerNormalization(x, g, g)
+  t = Transpose<perm = [0, 1, 3, 2]>(n)
+  s = MatMul(n, t)
+  p = Softmax(s)
+  a = MatMul(p, x)
+  c = Conv<pads = [1, 1, 1, 1]>(a, w)
+  m = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c)
+  q = Softmax(m)
+  best, at = TopK(q, k)
+}"""
+
+
+def test_the_built_in_rules_depend_on_no_hash_seed(target, tmp_path):
+    """As far as the rules, with locations. The test above shows it for the later phases."""
+    onnx.save(onnx.parser.parse_model(EVERY_LAYER), tmp_path / "m.onnx")
+    flags = CPU_FLAGS if target == "cpu" else gr.devices()[1].flags
+    command = "graft", "compile", "m.onnx", "--graft-rules=fast", "--graft-report=r.json", "--mlir-print-debuginfo"
+    first, second = (
+        run(*command, "--compile-to=input", *flags, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    )
+    assert first == second
+    assert str(ROOT) not in first
+    assert sum(rule["matches"] > 0 for rule in json.loads((tmp_path / "r.json").read_text())["rules"]) >= 5

@@ -279,7 +279,8 @@ def keeps_the_rewriter(op, rw):
 
 
 @pytest.mark.parametrize(("function", "message"), MISUSES)
-def test_misuse_is_an_error_that_names_the_rule_and_the_op(function, message):
+def test_misuse_is_an_error_that_names_the_rule_and_the_op(function, message, monkeypatch):
+    monkeypatch.setattr("iree_graft._apply.FREE_REWRITES", 200)  # the next test meets the real limit
     KEPT.clear()
     with pytest.raises(gr.RuleError) as caught:
         gr.compile(PROGRAM, rules=gr.rewrite(root="math.exp")(function))

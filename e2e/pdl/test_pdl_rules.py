@@ -290,7 +290,8 @@ def loops(p, root, x):
         (on_exp, loops, "still matches after"),
     ],
 )
-def test_misuse_is_an_error_that_names_this_file(make, subject, message):
+def test_misuse_is_an_error_that_names_this_file(make, subject, message, monkeypatch):
+    monkeypatch.setattr("iree_graft._apply.FREE_REWRITES", 200)
     with pytest.raises(gr.RuleError, match=rf"^{re.escape(__file__)}:\d+: rule 'on_exp' failed.*{re.escape(message)}"):
         gr.compile(PROGRAM, rules=make(subject))
 
