@@ -42,6 +42,7 @@ bench: install
 	$(BIN)/python benchmarks/matmul.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/c_grid.py
+	$(BIN)/python benchmarks/matching.py
 
 # Vulkan without a GPU. Where we may not install it, the tests that need it skip and say how.
 lavapipe: install
