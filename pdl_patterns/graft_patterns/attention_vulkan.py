@@ -60,18 +60,18 @@ def attend(
     bias: Any,
     keep: Any,
     causal: bool,
-    masked_rows_are_zero: bool,
+    zero_nan: bool,
     target: gr.Target,
 ) -> Any:
     """Heads are written side by side, as the projection that follows reads them."""
     batch, heads, group, queries, _ = q.shape
     plan, width = choose(target, batch * heads, group * queries, *v.shape[2:]), v.shape[3]
-    arguments = q, k, v, scale, bias, keep, causal, masked_rows_are_zero, plan
+    arguments = q, k, v, scale, bias, keep, causal, zero_nan, plan
     if plan.parts == 1:
         y = attention(*arguments, P=1, W=width, U=q.dtype)
     else:
         parts = attention(*arguments, P=plan.parts, W=width + QUAD, U=f32).reshape(-1, plan.parts, width + QUAD)
-        y = merge(parts, masked_rows_are_zero, E=width, U=q.dtype)
+        y = merge(parts, zero_nan, E=width, U=q.dtype)
     return y.reshape(batch, queries, heads, group, width).transpose(0, 2, 3, 1, 4)
 
 
@@ -84,7 +84,7 @@ def attention(
     bias: Strided[T, B, H, G, S, L] | None,
     keep: Strided[boolean, B, H, G, S, L] | None,
     causal: bool,
-    masked_rows_are_zero: bool,
+    zero_nan: bool,
     plan: Plan,
     y: Out[U, B, S, H, G, P, W],
 ) -> None:
@@ -117,15 +117,16 @@ def attention(
             totals = totals * fading + gl.vector([gl.reduce_sum(sum(line[1:], line[0])) for line in scores])
             for row, line in zip(rows, scores, strict=True):
                 for column, quad in zip(columns, line, strict=True):
-                    gl.store(weights[row, column:], quad)
+                    gl.store(weights[row, column:], _weight(quad, zero_nan))
             gl.barrier()
+            fading = _weight(fading, zero_nan)
             sums = [[quad * fading[i] for quad in line] for i, line in enumerate(sums)]
             sums = tiles.accumulate(plan.values, memory, _held(weights), _values(v[b, h], start), 0, first, _KEYS, sums)
         totals = _across(
             tiling, memory, [totals[i] for i in range(tiling.rows)], operator.add, gl.full(tiling.rows, 0.0)
         )
         if P == 1:
-            factors = _normalizer(totals, masked_rows_are_zero)
+            factors = _normalizer(totals, zero_nan)
             sums = [[quad * factors[i] for quad in line] for i, line in enumerate(sums)]
         elif (across == 0) & (panel == 0):
             for i, row in enumerate(rows):
@@ -134,15 +135,16 @@ def attention(
 
 
 @gr.kernel
-def merge(parts: Tensor[f32, S, P, W], masked_rows_are_zero: bool, y: Out[U, S, E]) -> None:
+def merge(parts: Tensor[f32, S, P, W], zero_nan: bool, y: Out[U, S, E]) -> None:
     for row, column in gl.parallel(S, E):
         peak, total, value = -math.inf, 0.0, 0.0
         for part in range(P):
             peak = _larger(parts[row, part, E], peak)
         for part in range(P):
             fading = gl.native_exp(parts[row, part, E] - _finite(peak))
-            total, value = total + fading * parts[row, part, E + 1], value + fading * parts[row, part, column]
-        y[row, column] = value * _normalizer(total, masked_rows_are_zero)
+            total += fading * parts[row, part, E + 1]
+            value += _weight(fading, zero_nan) * parts[row, part, column]
+        y[row, column] = value * _normalizer(total, zero_nan)
 
 
 def _finite(peak: Any) -> Any:
@@ -150,8 +152,13 @@ def _finite(peak: Any) -> Any:
     return gl.where(peak == -math.inf, 0.0, peak)
 
 
-def _normalizer(total: Any, masked_rows_are_zero: bool) -> Any:
-    return gl.where(masked_rows_are_zero & (total == 0), 0.0, 1 / total)
+def _weight(value: Any, zero_nan: bool) -> Any:
+    """Only a row with a NaN has weights above 1. Its total records that; its sums must stay finite, to become 0."""
+    return gl.where(value < 2, value, 0.0) if zero_nan else value
+
+
+def _normalizer(total: Any, zero_nan: bool) -> Any:
+    return gl.where(zero_nan & ~(total > 0), 0.0, 1 / total)
 
 
 def _queries(q: Any) -> Operand:

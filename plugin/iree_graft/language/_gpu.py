@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from iree.compiler import ir
+
 from iree_graft._types import i32, index
 from iree_graft.language import _context
 from iree_graft.language._arrays import require_grid
@@ -96,9 +98,8 @@ def shuffle(value: Any, lane: Any) -> Any:
     """The value as the subgroup's thread of that `lane_id` has it."""
     if not _on_gpu("shuffle", "shuffle"):
         return value
-    from iree.compiler.dialects import gpu
-
     wide, dtype = _widened(value)
-    source, width = cast(lane, i32).scalar, cast(subgroup_size(), i32).scalar
-    parts = [gpu.ShuffleOp(part, source, width, "idx").shuffleResult for part in wide.parts]
+    # gpu.shuffle does not compile where the device has a choice of subgroup sizes.
+    source, scope = cast(lane, i32).scalar, {"execution_scope": ir.Attribute.parse("#spirv.scope<Subgroup>")}
+    parts = [create("spirv.GroupNonUniformShuffle", part.type, [part, source], scope) for part in wide.parts]
     return cast(Value(parts, wide.dtype, wide.width), dtype)
