@@ -9,6 +9,7 @@ from typing import Any
 from iree.compiler import ir
 
 from iree_graft._types import boolean, f32, i32, i64, index
+from iree_graft.language import _context
 from iree_graft.language._context import Mistake
 from iree_graft.language._values import Value, cast, common_type, convert, emit, is_natural, unify, widen
 
@@ -67,6 +68,24 @@ def select(condition: Any, a: Any, b: Any) -> Value:
     return result
 
 
+def _may_be_in_addresses(value: Value) -> bool:
+    """Whether it is an index in a CPU's workgroup. Sizes outside one are computed by the host too."""
+    context = _context.active()
+    in_workgroup = context is not None and bool(context.region) and not context.target.is_gpu
+    return in_workgroup and value.dtype is index and value.width is None
+
+
+def _opaque(value: Value) -> Value:
+    """The same index, through an empty instruction.
+
+    LLVM will not hoist a division by a run-time value out of a loop once it has rewritten the loop's addresses. It
+    would compute each address that depends on one anew in every iteration, which halves a matmul's speed.
+    """
+    word = cast(value, i64 if _context.current().target.index_bits == 64 else i32)
+    text = {"asm_string": ir.StringAttr.get(""), "constraints": ir.StringAttr.get("=r,0")}
+    return cast(emit("llvm.inline_asm", [word], word.dtype, text), index)
+
+
 def _divide_down(want_remainder: bool, a: Any, b: Any) -> Value:
     x, y = unify(a, b, at_least=i32)
     if x.dtype.is_float:
@@ -83,7 +102,9 @@ def _divide_down(want_remainder: bool, a: Any, b: Any) -> Value:
     risky = isinstance(b, Value) or b == -1
     divisor = select((y == 0) | (y == -1) if signed else y == 0, 1, y) if risky else y
     quotient = emit("arith.divsi" if signed else "arith.divui", [x, divisor])
-    remainder = x - quotient * divisor if signed else emit("arith.remui", [x, divisor])
+    hidden = isinstance(b, Value) and _may_be_in_addresses(quotient)
+    quotient = _opaque(quotient) if hidden else quotient
+    remainder = x - quotient * divisor if signed or hidden else emit("arith.remui", [x, divisor])
     if signed:
         low = (remainder != 0) & ((remainder < 0) != (divisor < 0))
         quotient, remainder = select(low, quotient - 1, quotient), select(low, remainder + divisor, remainder)
