@@ -105,6 +105,28 @@ def test_scalars_and_element_types(many):
         np.testing.assert_array_equal(result, expected, strict=True)
 
 
+def test_small_static_calls_again_and_by_name():
+    module = gr.compile(
+        """module attributes {graft.input_names = ["self", "a \\22b\\22"]} {
+          func.func @main(%x: tensor<2x3xi32>, %y: tensor<2x3xi32>) -> tensor<2x3xi32> {
+            %z = arith.subi %x, %y : tensor<2x3xi32>
+            return %z : tensor<2x3xi32>
+          }
+        }"""
+    )
+    x, y = random(2, 2, 3, dtype=np.int32)
+    results = [module(x, y), module(y, x), module(x[::-1], y.tolist()), module(**{'a "b"': x, "self": y})]
+    np.testing.assert_array_equal(results, [x - y, y - x, x[::-1] - y, y - x])
+    for arguments, named, cause in [
+        ((x, y.T), {}, r"argument 1 is int32\[3, 2\]"),
+        ((x,), {"self": y}, "two values for 'self'"),
+        ((x,), {"mask": y}, "no input 'mask'"),
+        ((), {"self": y}, "is missing"),
+    ]:
+        with pytest.raises(gr.SignatureError, match=cause):
+            module(*arguments, **named)
+
+
 def test_results_are_the_callers_own(many):
     x = gr.empty(8192)
     x[:] = 1

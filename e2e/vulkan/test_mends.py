@@ -41,6 +41,12 @@ DEPTHWISE = """func.func @depthwise(%x: tensor<1x6x11x15xf32>, %w: tensor<6x2x2x
   } -> tensor<1x6x10x14xf32>
   return %y : tensor<1x6x10x14xf32>
 }"""
+DEEP = """func.func @deep(%x: tensor<1x8x9x9xf32>, %w: tensor<64x8x3x3xf32>) -> tensor<1x64x7x7xf32> {
+  %zero = arith.constant dense<0.0> : tensor<1x64x7x7xf32>
+  %y = linalg.conv_2d_nchw_fchw ins(%x, %w : tensor<1x8x9x9xf32>, tensor<64x8x3x3xf32>)
+      outs(%zero : tensor<1x64x7x7xf32>) -> tensor<1x64x7x7xf32>
+  return %y : tensor<1x64x7x7xf32>
+}"""
 JOIN = """func.func @join(%x: tensor<8xf32>, %y: tensor<8xf32>) -> tensor<16xf32> {
   %z = tensor.concat dim(0) %x, %y : (tensor<8xf32>, tensor<8xf32>) -> tensor<16xf32>
   return %z : tensor<16xf32>
@@ -78,7 +84,7 @@ def mended(vulkan, tmp_path_factory):
     """Through the plugin flag, for IREE's default target."""
     folder = tmp_path_factory.mktemp("mended")
     (folder / "m.mlir").write_text(
-        "\n".join([centred("columns", 19, 41), DEPTHWISE, JOIN, WIDE, NARROW, BYTES, HALVES])
+        "\n".join([centred("columns", 19, 41), DEPTHWISE, DEEP, JOIN, WIDE, NARROW, BYTES, HALVES])
     )
     command = ["iree-compile", PLUGIN, "--graft-report=r.json", "--iree-hal-target-device=vulkan", "m.mlir", "-o", "m"]
     assert subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr == ""
@@ -99,6 +105,13 @@ def test_threads_that_share_a_result(mended):
     x, w = random(1, 6, 11, 15), random(6, 2, 2)
     windows = np.lib.stride_tricks.sliding_window_view(x, (2, 2), (2, 3))
     assert_close(mended[0].depthwise(x, w), np.einsum("ncijpq,cpq->ncij", windows, w))
+
+
+def test_threads_that_all_do_the_same_work(mended):
+    x, w = random(1, 8, 9, 9), random(64, 8, 3, 3)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    assert_close(mended[0].deep(x, w), np.einsum("ncijpq,fcpq->nfij", windows, w))
+    assert any(mend["detail"].startswith("deep") and "same work" in mend["detail"] for mend in mended[1])
 
 
 def test_copies_alone_use_the_buffers_of_each_call(mended):

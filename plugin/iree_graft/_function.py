@@ -1,6 +1,7 @@
 """A call of a compiled function."""
 
 import contextlib
+import math
 import os
 import select
 import sys
@@ -11,8 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iree_graft._arrays import DeviceArray
-from iree_graft._declarations import FRESH_RESULTS, Declaration, as_array
-from iree_graft._iree_runtime import ERRORS, Arguments, Device, View, cause, dtype_of, result_at
+from iree_graft._declarations import FRESH_RESULTS, Declaration, Entry, as_array
+from iree_graft._iree_runtime import (
+    ERRORS,
+    SMALLEST_LOAN,
+    Arguments,
+    Device,
+    View,
+    cause,
+    dtype_of,
+    element_type,
+    result_at,
+)
 from iree_graft._session import Session
 from iree_graft.errors import DeviceError, SignatureError
 
@@ -32,13 +43,40 @@ class Function:
         self._session = session
         self._has_fresh_results = FRESH_RESULTS in handle.reflection
         self._is_brief = False
+        self._is_new = True
+        self._small: tuple[list[Any], Any, Any, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<function {self.signature or self.name}>"
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """The result as a new array; several as a tuple."""
-        return self._call(arguments, named, False)
+        if self._small is None or named or len(arguments) != len(self._small[0]):
+            return self._call(arguments, named, False)
+        # Small static tensors on the CPU, where the general path would take as long as the call itself.
+        expected, copy_in, shape, dtype = self._small
+        inputs, outputs = Arguments(len(arguments)), Arguments(1)
+        try:
+            for array, (its_shape, its_dtype, element) in zip(arguments, expected, strict=True):
+                is_exact = type(array) is np.ndarray and array.shape == its_shape and array.dtype is its_dtype
+                if not (is_exact and array.flags.c_contiguous):
+                    return self._call(arguments, named, False)
+                inputs.push_ref(copy_in(array, element))
+            self._execute(inputs, outputs)
+            return outputs.get_as_ref(0).deref(View).map().asarray(shape, dtype)
+        except ERRORS as error:
+            raise self._explain(error) from None
+
+    def _prepare_small(self, device: Device) -> None:
+        def is_small(entry: Entry) -> bool:
+            if entry.dtype is None or entry.shape is None:
+                return False
+            return 0 < math.prod(size or 0 for size in entry.shape) * entry.dtype.itemsize < SMALLEST_LOAN
+
+        inputs, outputs = (self.signature.inputs, self.signature.outputs) if self.signature else ((), ())
+        if device.is_host and len(outputs) == 1 and all(map(is_small, (*inputs, *outputs))):
+            expected = [(entry.shape, entry.dtype, element_type(entry.dtype)) for entry in inputs]
+            self._small = expected, device.copy_small, outputs[0].shape, outputs[0].dtype
 
     def on_device(self, /, *arguments: Any, **named: Any) -> Any:
         """As a call, but tensors that come out stay on the device, as `DeviceArray`s."""
@@ -59,19 +97,24 @@ class Function:
             for position in range(len(results)):
                 results[position] = self._convert(results, position, values, loans, stays)
         except ERRORS as error:
-            text = cause(error)
-            if "mismatch" in text and "INVALID_ARGUMENT" in text:  # the module checks what we could not
-                raise SignatureError(f"{self.name}: {text}") from None
-            if "empty buffer range" in text or "size must be non-zero" in text:
-                text = "a size is 0, which Vulkan takes only in a module with grafted kernels"
-            raise DeviceError(f"{self.name} failed: {text}") from None
+            raise self._explain(error) from None
         if loans:
             _await_return(loans)
         return results[0] if len(results) == 1 else tuple(results) or None
 
+    def _explain(self, error: Exception) -> Exception:
+        text = cause(error)
+        if "mismatch" in text and "INVALID_ARGUMENT" in text:  # the module checks what we could not
+            return SignatureError(f"{self.name}: {text}")
+        if "empty buffer range" in text or "size must be non-zero" in text:
+            text = "a size is 0, which Vulkan takes only in a module with grafted kernels"
+        return DeviceError(f"{self.name} failed: {text}")
+
     def _invoke(self, values: list[Any], loans: list[NDArray[Any]] | None) -> list[Any]:
-        session = self._session
-        device, context, lock = session.start()
+        device = self._session.start()[0]
+        if self._is_new:
+            self._is_new = False
+            self._prepare_small(device)
         inputs, outputs = Arguments(len(values)), Arguments(1)
         for position, value in enumerate(values):
             if isinstance(value, np.ndarray):
@@ -82,6 +125,12 @@ class Function:
                 inputs.push_float(value)
             else:
                 inputs.push_int(value)
+        self._execute(inputs, outputs)
+        return [result_at(outputs, position) for position in range(len(outputs))]
+
+    def _execute(self, inputs: Any, outputs: Any) -> None:
+        session = self._session
+        _, context, lock = session.start()
         with lock:
             if session.spares:
                 session.recycle(context)
@@ -99,7 +148,6 @@ class Function:
                     _change_policy(os.SCHED_BATCH, os.SCHED_OTHER)
             if session.failures:
                 raise session.failures.pop()
-        return [result_at(outputs, position) for position in range(len(outputs))]
 
     def _pass(self, array: DeviceArray, position: int, device: Device) -> Any:
         if array._device.hal is not device.hal or not array.size:

@@ -23,7 +23,7 @@ from iree.runtime import _binding  # noqa: E402
 
 # What IREE's generated code assumes of every buffer.
 ALIGNMENT = 64
-_SMALLEST_LOAN = 16384  # bytes; fewer are copied faster than they are imported
+SMALLEST_LOAN = 16384  # bytes; fewer are copied faster than they are imported
 _PIECE = 8 << 20  # bytes of a large transfer
 
 _DRIVERS = {"cpu": "local-task", "vulkan": "vulkan"}
@@ -97,6 +97,7 @@ class Device:
         except ERRORS as error:
             raise DeviceError(f"cannot open the device '{name}' (see `graft devices`): {cause(error)}") from None
         self._allocator = self.hal.allocator
+        self.copy_small = functools.partial(self._allocator.allocate_buffer_copy, _DEVICE_MEMORY, _MAPPED, self.hal)
         # Where the host can write to the device's own memory, an upload needs no trip through the queue. On a
         # discrete GPU that window may be small, so only what the driver's pool serves goes there.
         kind = self._allocator.allocate_buffer(_DEVICE_MEMORY, _UNMAPPED, ALIGNMENT).memory_type()
@@ -106,10 +107,10 @@ class Device:
     def upload(self, array: NDArray[Any], loans: list[NDArray[Any]] | None) -> Any:
         """A buffer view with the array's contents. Given `loans`, the array may be lent, and joins them."""
         element, size = element_type(array.dtype), array.nbytes
-        if self.is_host and 0 < size < _SMALLEST_LOAN and array.flags.c_contiguous:
-            return self._allocator.allocate_buffer_copy(_DEVICE_MEMORY, _MAPPED, self.hal, array, element)
+        if self.is_host and 0 < size < SMALLEST_LOAN and array.flags.c_contiguous:
+            return self.copy_small(array, element)
         data = array.ravel().view(np.uint8) if size else aligned_bytes(ALIGNMENT)  # Vulkan has no empty buffer
-        can_lend = self.is_host and size >= _SMALLEST_LOAN and data.flags.writeable
+        can_lend = self.is_host and size >= SMALLEST_LOAN and data.flags.writeable
         if loans is not None and can_lend and data.ctypes.data % ALIGNMENT == 0:
             # Through DLPack the runtime holds a reference to `data` for just as long as it uses it.
             buffer = self.hal.from_dlpack_capsule(data.__dlpack__()).get_buffer()

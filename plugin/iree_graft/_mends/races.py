@@ -5,6 +5,7 @@ between the ops. That is right only if each element stays with one thread. So we
 and see which thread touches what.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -42,10 +43,13 @@ def mend_executable(job: "Job", executable: ir.Operation) -> None:
             continue
         name, sizes = function.attributes["sym_name"].value, shaders.threads(function)
         if repeated := _Threads(sizes).repeating(lowered):
-            # No barrier helps where several threads do the same update.
+            # No barrier helps where several threads make the same update. That happens when IREE puts them along y
+            # or z for a loop that, since those inside it have one iteration, is dealt out along x.
+            spare = 1 if 0 in repeated else math.prod(sizes[axis] for axis in repeated)
             sizes = [1 if axis in repeated else size for axis, size in enumerate(sizes)]
+            sizes[0] *= spare
             shaders.configure(function, shaders.DISTRIBUTE, sizes)
-            shaders.note(job, "race", function, f"{name}: several threads made one update; now one does")
+            shaders.note(job, "race", function, f"{name}: several threads did the same work")
             return mend_executable(job, executable)
         if count := _Threads(sizes).add_barriers(lowered, set()):
             shaders.note(job, "race", function, f"{name}: threads shared memory; added {count} barrier(s)")
