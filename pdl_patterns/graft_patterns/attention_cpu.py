@@ -25,7 +25,7 @@ _SPARE_LINES = 8  # one query's sums are padded to whole groups of vectors
 @dataclass(frozen=True)
 class Masking:
     causal: bool
-    masked_rows_are_zero: bool
+    zero_nan: bool
     same_for_all_queries: bool
 
 
@@ -51,7 +51,7 @@ def attend(
     bias: ops.Array | None,
     keep: ops.Array | None,
     causal: bool,
-    masked_rows_are_zero: bool,
+    zero_nan: bool,
     target: gr.Target,
 ) -> Any:
     """The result is [B, H, G, S, E], and lies in memory with the heads side by side, as the next layer reads it."""
@@ -60,7 +60,7 @@ def attend(
     tiling = min(tilings, key=lambda t: t.cost / (t.rows * t.vectors))
     lines = q.shape[-1] + v.shape[-1] + _SPARE_LINES
     fits = isinstance(lines, int) and ((lines + _KEYS) * tiling.width + _KEYS) * 4 < target.scratch_bytes - 256
-    masking = Masking(causal, masked_rows_are_zero, all(m is None or m.strides[2:4] == (0, 0) for m in (bias, keep)))
+    masking = Masking(causal, zero_nan, all(m is None or m.strides[2:4] == (0, 0) for m in (bias, keep)))
     rooms = {"ROOMS": 1, "LINES": 1} if fits else {"ROOMS": 128, "LINES": lines}
     y, _ = attention(q, k, v, scale, bias, keep, masking, tiling, W=tiling.width, **rooms)
     return y.transpose(0, 2, 3, 1, 4)
@@ -138,8 +138,9 @@ def _larger(a: Any, b: Any) -> Any:
     return gl.where(a > b, a, b)
 
 
-def _inverse(head: _Head, total: Any) -> Any:
-    return gl.where(total == 0, 0.0, 1 / total) if head.masking.masked_rows_are_zero or T == 0 else 1 / total
+def _normalized(head: _Head, sums: Any, inverse: Any) -> Any:
+    """The weights of a row are all NaN if their total is 0 or NaN, and the program may put zeros in their place."""
+    return gl.where((inverse < math.inf) | (not head.masking.zero_nan and T != 0), sums * inverse, 0.0)
 
 
 def _rows(top: Any, lanes: int) -> list[Any]:
@@ -177,7 +178,7 @@ def _many_queries(head: _Head, top: Any, scores: Any, room: Any, tiling: Tiling)
                 totals[i] += weight
         _weigh(head.v[start:], count, scores, fades, results, tiling)
         start, keys = start + count, _keys_needed(head, keys, gl.reduce_min(gl.minimum(*highest)))
-    tile.store(scores, [[_inverse(head, total) for total in totals]], lanes)
+    tile.store(scores, [[1 / total for total in totals]], lanes)
     for j in range(0, W, lanes):
         _put(head, _rows(top + j, lanes), results[:, j:], gl.load(scores[0, j:], lanes))
 
@@ -208,12 +209,12 @@ def _put(head: _Head, rows: list[Any], results: Any, inverse: Any) -> None:
     lanes, lines = len(rows), [head.y[row // G, row % G] for row in rows]
     if not isinstance(E, int) or lanes <= E:
         for block in range(E // lanes):
-            columns = [gl.load(results[block * lanes + e], lanes) * inverse for e in range(lanes)]
+            columns = [_normalized(head, gl.load(results[block * lanes + e], lanes), inverse) for e in range(lanes)]
             for line, values in zip(lines, tile.transpose(columns), strict=True):
                 gl.store(line[block * lanes :], values)
     if E % lanes != 0:
         for e in range(E // lanes * lanes, E):
-            column = gl.load(results[e], lanes) * inverse
+            column = _normalized(head, gl.load(results[e], lanes), inverse)
             for lane, line in enumerate(lines):
                 line[e] = column[lane]
 
@@ -301,6 +302,6 @@ def _one_query(head: _Head, row: Any, scores: Any, room: Any, lanes: int) -> Non
             for i, found in enumerate(sums):
                 gl.store(room[chunk * vectors + i], found)
         start, keys = start + count, _keys_needed(head, keys, highest)
-    inverse = _inverse(head, gl.reduce_sum(total))
+    inverse = 1 / gl.reduce_sum(total)
     for i in range(gl.cdiv(E, lanes)):
-        gl.store(head.y[s, g, i * lanes :], gl.load(room[i], lanes) * inverse, masked=ragged)
+        gl.store(head.y[s, g, i * lanes :], _normalized(head, gl.load(room[i], lanes), inverse), masked=ragged)
