@@ -34,6 +34,7 @@ CASES = {
     "matvec_transposed": ("km,k->m", {"m": 1901, "k": 19}),
     "vecmat": ("k,kn->n", {"n": 64, "k": 5}),
     "few_rows": ("mk,kn->mn", {"m": 7, "n": 1700, "k": 23}),
+    "few_rows_deep": ("bmk,bkn->bmn", {"b": 2, "m": 2, "n": 4203, "k": 131}),
     "few_rows_transposed": ("mk,nk->mn", {"m": 5, "n": 39, "k": 43}),
     "few_columns": ("bmk,bkn->bmn", {"b": 3, "m": 50, "n": 3, "k": 20}),
     "both_transposed": ("km,nk->mn", {"m": 230, "n": 37, "k": 300}),

@@ -4,30 +4,74 @@ A few rows are bound by memory, so they read the weights once, in long runs. Mor
 weights, which each workgroup stages in its own cache. Where the rows are dynamic, the kernel chooses in each call.
 """
 
+import math
 from typing import Any, TypeVar
 
 import iree_graft as gr
 import iree_graft.language as gl
 from graft_patterns import matmul_cpu, shares, tile
 from graft_patterns.tile import Tiling
-from iree_graft import Out, Strided, f32, ops
+from iree_graft import Out, Strided, Tensor, f32, ops
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
-B, M, N, K, OUTER, INNER = gr.dims("B M N K OUTER INNER")
+B, M, N, K, P, OUTER, INNER = gr.dims("B M N K P OUTER INNER")
 
 FEW_ROWS = 7
-_RUN = 768  # the most columns that few rows sum at once
+_RUN = 4096  # the most columns that few rows sum at once
+_WORTH_SPLITTING = 1 << 18  # weights
 _STAGED, _SUMS = 4096, 3456  # weights and sums; together they nearly fill the first-level cache
 _LINE = 16  # elements of a cache line
 
 
 def multiply(x: ops.Array, w: ops.Array, epilogue: gr.Epilogue, target: gr.Target) -> Any:
     """`epilogue(x[B, M, K] @ w[B, K, N])`."""
-    _, depth, columns = w.shape
+    (batch, rows, _), (_, depth, columns) = x.shape, w.shape
     transposed = columns == 1 or (w.strides[1] == 1 and depth != 1)
-    tiling = matmul_cpu.choose(target, x.shape[1], columns, 1)
+    if not transposed and (parts := _parts(batch, rows, depth, columns)) > 1:
+        lanes = target.lanes(f32)
+        sums = partial_sums(x, w, lanes, P=parts, OUTER=math.prod(_group(rows)), INNER=columns + -columns % _LINE)
+        return add_parts(sums, epilogue, lanes, M=rows, N=columns, U=epilogue.dtype)
+    tiling = matmul_cpu.choose(target, rows, columns, 1)
     return unpacked(x, w.mT if transposed else w, epilogue, transposed, tiling, N=columns, U=epilogue.dtype)
+
+
+def _parts(batch: Any, rows: Any, depth: Any, columns: Any) -> int:
+    """Memory is fastest in long runs, so for few rows the cores share out whole rows of K x N weights."""
+    if not all(isinstance(size, int) for size in (batch, rows, depth, columns)) or rows > FEW_ROWS:
+        return 1
+    return min(depth // (32 * rows), 32 // batch) if depth * columns >= _WORTH_SPLITTING else 1
+
+
+@gr.kernel
+def partial_sums(
+    x: Strided[T, B, M, K], w: Strided[T, B, K, N], lanes: int, sums: Out[f32, B, P, OUTER, INNER]
+) -> None:
+    runs, depth = gl.cdiv(N, _RUN), gl.cdiv(K, P * 24) * 24  # whole steps of `_streams`
+    run, units = gl.cdiv(N, runs * _LINE) * _LINE, B * P * runs
+    workgroups = shares.count(units, 8 * depth * run)
+    for workgroup in gl.grid(workgroups):
+        begin, end = shares.bounds(workgroup, workgroups, units)
+        for unit in range(begin, end):
+            b, part = divmod(unit // runs, P)
+            top, left = part * depth, unit % runs * run
+            piece = w[b, top : top + depth, left:]
+            _streams(x[b, :, top:], piece, min(N - left, run), sums[b, part, :, left:], lanes)
+
+
+@gr.kernel
+def add_parts(sums: Tensor[f32, B, P, OUTER, INNER], epilogue: gr.Epilogue, lanes: int, y: Out[U, B, M, N]) -> None:
+    run = 1024
+    line = gl.scratch(f32, run)
+    for b, row, block in gl.grid(B, M, gl.cdiv(N, run)):
+        left = block * run
+        count = min(N - left, run)
+        for j in range(0, count, lanes):
+            gl.store(line[j:], gl.load(sums[b, 0, row, left + j :], lanes))
+        for part in range(1, P):
+            for j in range(0, count, lanes):
+                gl.store(line[j:], gl.load(line[j:], lanes) + gl.load(sums[b, part, row, left + j :], lanes))
+        _finish(line, epilogue, y, (b, row, left), count, lanes)
 
 
 @gr.kernel
@@ -45,7 +89,10 @@ def unpacked(
     blocks = gl.where(few, min(M, 1), gl.cdiv(tiles, most))
     # Where there is room for their sums, neighbouring panels go together: they lie in the same pages.
     panels = 1 if transposed else max(min(most // max(tiles, 1), B * N // (8 * width), 8), 1)
-    run = _LINE if transposed else max(gl.cdiv(N, max(gl.cdiv(N, 2 * _RUN), 1) * 2 * _LINE), 4) * _LINE
+    size, groups = _group(M)
+    longest = max(min(len(memory) // max(size * groups, 1), _RUN) // _LINE, 1)
+    runs = max(gl.cdiv(N, longest * _LINE * 2), 1) * 2
+    run = _LINE if transposed else max(gl.cdiv(N, runs * _LINE), 4) * _LINE
     span = gl.where(few, run, panels * width)
     across = gl.cdiv(N, span)
     units = B * blocks * across
@@ -64,24 +111,28 @@ def unpacked(
                 _dots(x[b], w[b, left:], count, sums, lanes)
             else:
                 _streams(x[b], w[b, :, left:], count, sums, lanes)
-            whole = count // lanes * lanes
             for row in range(first * height, min((first + own) * height, M)):
                 moved = 0 if few or row < M // height * height else -M % height
                 line = memory[(row - first * height + moved) * span :]
-                matmul_cpu.finish(line, epilogue, y, (b, row, left), whole, lanes, False)
-                if N % lanes != 0:
-                    matmul_cpu.finish(line[whole:], epilogue, y, (b, row, left + whole), count - whole, lanes, True)
+                _finish(line, epilogue, y, (b, row, left), count, lanes)
 
 
-def _group() -> tuple[int, Any]:
+def _finish(sums: Any, epilogue: gr.Epilogue, y: Any, at: tuple[Any, ...], count: Any, lanes: int) -> None:
+    (b, row, left), whole = at, count // lanes * lanes
+    matmul_cpu.finish(sums, epilogue, y, at, whole, lanes, False)
+    if N % lanes != 0:
+        matmul_cpu.finish(sums[whole:], epilogue, y, (b, row, left + whole), count - whole, lanes, True)
+
+
+def _group(rows: Any) -> tuple[int, Any]:
     """How many of few rows go together, and how many such groups there are."""
-    size = gl.cdiv(M, gl.cdiv(M, 3)) if isinstance(M, int) else 1
-    return size, gl.cdiv(M, size)
+    size = gl.cdiv(rows, gl.cdiv(rows, 3)) if isinstance(rows, int) else 1
+    return size, gl.cdiv(rows, size)
 
 
 def _dots(x: Any, w: Any, count: Any, sums: Any, lanes: int) -> None:
     """Dot products of few rows with `count` rows of N x K weights."""
-    size, groups = _group()
+    size, groups = _group(M)
     columns = min(lanes, 8 if size == 1 else 4, N if isinstance(N, int) else lanes)
     for j in range(0, count, columns):
         lines = [w[j + c if isinstance(N, int) and N % columns == 0 else min(j + c, count - 1)] for c in range(columns)]
@@ -94,7 +145,7 @@ def _dots(x: Any, w: Any, count: Any, sums: Any, lanes: int) -> None:
 
 def _streams(x: Any, w: Any, count: Any, sums: Any, lanes: int) -> None:
     """Few rows times `count` columns of K x N weights, some rows of which are read side by side."""
-    size, groups = _group()
+    size, groups = _group(M)
 
     def add(first: Any, depth: int) -> None:
         for group in range(groups):
@@ -118,9 +169,9 @@ def _streams(x: Any, w: Any, count: Any, sums: Any, lanes: int) -> None:
         for j in range(0, count, lanes):
             gl.store(sums[row, j:], gl.full(lanes, 0.0))
     depth = (8, 6, 4)[size - 1]
-    for step in range(K // depth):
+    for step in range(len(w) // depth):
         add(step * depth, depth)
-    for k in range(K // depth * depth, K):
+    for k in range(len(w) // depth * depth, len(w)):
         add(k, 1)
 
 
