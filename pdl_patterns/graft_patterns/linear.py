@@ -2,14 +2,18 @@
 
 Before:  w' = broadcast(transpose(w));  y = batch_matmul(x, w', fill(0));  z = gelu(y + b)
 After:   z = matmul(x, pack(w), epilogue)      if w is constant, and so packed ahead of time
-         z = unpacked(x, w, epilogue)          if not
+         z = unpacked(x, w, epilogue)          if not; with many rows, each call packs them
 """
 
+import math
 from typing import Any
 
 import iree_graft as gr
 from graft_patterns import definitions
 from iree_graft.ops import Array
+
+_SHALLOWEST, _MANY_RESULTS = 5, 1 << 16
+_MANY_ROWS = 1024  # they pay for a pass that packs the weights
 
 
 @definitions.linear.replace_with
@@ -20,6 +24,9 @@ def linear(x: Array, w: Array, epilogue: gr.Epilogue, rw: gr.Rewriter) -> Array:
         from graft_patterns import matmul_vulkan
 
         return matmul_vulkan.multiply(x, w, epilogue, rw.target)
+    depth, results = x.shape[2], math.prod(epilogue.shape)
+    if isinstance(depth, int) and isinstance(results, int) and depth < _SHALLOWEST and results > _MANY_RESULTS:
+        rw.reject("it only writes memory, which IREE's code does as fast")
     return _on_cpu(x, w, epilogue, rw.target)
 
 
@@ -33,7 +40,8 @@ def _on_cpu(x: Array, w: Array, epilogue: gr.Epilogue, target: gr.Target) -> Arr
     if is_few(columns) and not (is_few(rows) and rows <= columns):  # type: ignore[operator]
         # A matrix times a few vectors: the matrix is what streams past.
         return matmul_unpacked.multiply(w.mT, x.mT, epilogue.transpose(0, 2, 1), target).mT
-    return (matmul_cpu if w.is_constant else matmul_unpacked).multiply(x, w, epilogue, target)
+    packs = w.is_constant or (isinstance(rows, int) and rows >= _MANY_ROWS and w.is_contiguous)
+    return (matmul_cpu if packs else matmul_unpacked).multiply(x, w, epilogue, target)
 
 
 RULES = (linear,)

@@ -54,6 +54,8 @@ def matmul(
     height = tiling.rows
     tiles, short = _tiles(M, height)
     each = max(gl.cdiv(tiles, max(gl.cdiv(M, _BLOCK_ROWS), 1)), 1)
+    if isinstance(K * P, int) and K * P * W * 4 <= _PANEL_BYTES // 2:
+        each = 1  # all panels stay in the cache, so the result can be written row after row
     # The tiles of a block take turns to prefetch the next panel, which is seldom in any cache.
     stride = gl.cdiv(W, each)
     # The sums go through memory, so that the epilogue, whose code can be long, is a loop.
@@ -84,15 +86,24 @@ def matmul(
                         value = gl.load(result[row - top, j:], tiling.lanes)
                         gl.store(y[b, row, panel * W + j :], epilogue(value, b, row, panel * W + j))
                 else:
-                    finish(result[row - top], epilogue, y, (b, row, panel * W), N - panel * W, tiling.lanes, True)
+                    finish(result[row - top], epilogue, y, (b, row, panel * W), N % W, tiling.lanes)
 
 
-def finish(sums: Any, epilogue: gr.Epilogue, y: Any, at: tuple[Any, ...], count: Any, lanes: int, masked: bool) -> None:
-    """Store `count` sums of a row, through the epilogue, from the index `at` on."""
+def finish(sums: Any, epilogue: gr.Epilogue, y: Any, at: tuple[Any, ...], count: Any, lanes: int) -> None:
+    """Store `count` sums of a row, through the epilogue, from the index `at` on. Only a row's end is ragged."""
     b, row, left = at
-    for j in range(0, count, lanes):
-        value = epilogue(gl.load(sums[j:], lanes), b, row, left + j, masked=masked)
+
+    def put(j: Any, width: int, masked: bool = False) -> None:
+        value = epilogue(gl.load(sums[j:], width), b, row, left + j, masked=masked)
         gl.store(y[b, row, left + j :], value, masked=masked)
+
+    for vector in range(count // lanes):
+        put(vector * lanes, lanes)
+    if N % lanes != 0 and count % lanes != 0:
+        if isinstance(N, int):  # a masked store takes some processors 40 cycles
+            put(count // lanes * lanes, N % lanes)
+        else:
+            put(count // lanes * lanes, lanes, masked=True)
 
 
 def _among_others(x: Any, height: int, panel: Any, ahead: Any, stride: Any, result: Any, tiling: Tiling) -> None:

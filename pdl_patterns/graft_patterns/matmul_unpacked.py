@@ -71,7 +71,7 @@ def add_parts(sums: Tensor[f32, B, P, OUTER, INNER], epilogue: gr.Epilogue, lane
         for part in range(1, P):
             for j in range(0, count, lanes):
                 gl.store(line[j:], gl.load(line[j:], lanes) + gl.load(sums[b, part, row, left + j :], lanes))
-        _finish(line, epilogue, y, (b, row, left), count, lanes)
+        matmul_cpu.finish(line, epilogue, y, (b, row, left), count, lanes)
 
 
 @gr.kernel
@@ -114,14 +114,7 @@ def unpacked(
             for row in range(first * height, min((first + own) * height, M)):
                 moved = 0 if few or row < M // height * height else -M % height
                 line = memory[(row - first * height + moved) * span :]
-                _finish(line, epilogue, y, (b, row, left), count, lanes)
-
-
-def _finish(sums: Any, epilogue: gr.Epilogue, y: Any, at: tuple[Any, ...], count: Any, lanes: int) -> None:
-    (b, row, left), whole = at, count // lanes * lanes
-    matmul_cpu.finish(sums, epilogue, y, at, whole, lanes, False)
-    if N % lanes != 0:
-        matmul_cpu.finish(sums[whole:], epilogue, y, (b, row, left + whole), count - whole, lanes, True)
+                matmul_cpu.finish(line, epilogue, y, (b, row, left), count, lanes)
 
 
 def _group(rows: Any) -> tuple[int, Any]:
