@@ -157,9 +157,11 @@ def normalize_lines(
 
         def summands(spot: Spot) -> list[Any]:
             found = term(spot)
-            walk.prefetch(x, spot)
+            walk.prefetch(x, spot, 1)
             if stashes:
                 walk.store(y, spot, found)
+            else:
+                walk.prefetch(y, spot, 0)
             return norm.summands(found)
 
         scaling = norm.scaling(norm.summing(walk).reduce(SUM, f32(0), summands, norm.sums), count)

@@ -10,6 +10,7 @@ from graft_patterns.walk_plan import Plan, is_static
 from iree_graft import i32
 
 _CACHE_LINE = 64
+_AHEAD = 8
 _ELEMENT_COST = 12  # in multiply-adds
 
 
@@ -48,11 +49,13 @@ class Walk(NamedTuple):
 
     def load(self, array: Any, spot: Spot) -> Any:
         outer, middle, last = self._place(spot.position)
+        self._look_ahead(array, spot)
         return gl.load(array[outer, middle, last:], spot.width, masked=spot.is_tail or self.is_ragged)
 
     def store(self, array: Any, spot: Spot, value: Any, epilogue: Any = None) -> None:
         outer, middle, last = self._place(spot.position)
         masked = spot.is_tail or self.is_ragged
+        self._look_ahead(array, spot)
         if self.is_active:
             if epilogue is not None:
                 value = epilogue(value, outer, middle, last, masked=masked)
@@ -61,16 +64,20 @@ class Walk(NamedTuple):
     def put(self, array: Any, position: Any, value: Any) -> None:
         """Store a result of `reduce`."""
         if self.plan.across:
-            self.store(array, Spot(position, self.plan.width, False), value)
+            gl.store(array[self.outer, position, self.column :], value, masked=self.is_ragged)
         elif self.is_active and self.member == 0:
             array[self._place(position)] = value
 
-    def prefetch(self, array: Any, spot: Spot) -> None:
-        """Ask for what the next unit will need at this spot."""
+    def prefetch(self, array: Any, spot: Spot, units: int) -> None:
+        """Ask for this spot of the unit that many further on."""
         outer, middle, last = self._place(spot.position)
-        ahead = last + (self.plan.width if self.plan.across else self.plan.chunk)
-        for offset in gl.unroll(0, spot.width, _CACHE_LINE // array.dtype.bytes):
-            gl.prefetch(array[outer, middle, ahead + offset :])
+        ahead = last + units * (spot.width if self.plan.across else self.plan.chunk)
+        _prefetch(array, outer, middle, ahead, spot.width)
+
+    def _look_ahead(self, array: Any, spot: Spot) -> None:
+        """A CPU's own prefetcher does not follow long strides."""
+        if self.plan.across and not self.plan.held and spot.width * array.dtype.bytes >= _CACHE_LINE:
+            _prefetch(array, self.outer, spot.position + _AHEAD, self.column, spot.width)
 
     def positions(self, spot: Spot) -> Any:
         """Each lane's place in its line."""
@@ -158,13 +165,18 @@ class Walk(NamedTuple):
         return team.reduce(monoid, [vector[0] for vector in vectors], self.plan.team, self.plan.threads)
 
 
+def _prefetch(array: Any, outer: Any, middle: Any, last: Any, count: int) -> None:
+    for offset in gl.unroll(0, count, _CACHE_LINE // array.dtype.bytes):
+        gl.prefetch(array[outer, middle, last + offset :])
+
+
 def permute(vector: Any, lanes: list[int]) -> Any:
     return gl.pick(vector, vector, lanes)
 
 
 def for_each_chunk(plan: Plan, outer: Any, chunks: Any, visit: Callable[[Walk], None]) -> None:
     """The kernel's grid: `visit` gets each of the first `chunks` chunks of each line."""
-    blocks = gl.cdiv(plan.columns, plan.width)
+    blocks = max(plan.columns // plan.width, min(plan.columns, 1))
     units = outer * chunks * blocks
 
     def run(unit: Any, member: Any, is_active: Any) -> None:
@@ -172,11 +184,14 @@ def for_each_chunk(plan: Plan, outer: Any, chunks: Any, visit: Callable[[Walk], 
         line, chunk = divmod(rest, chunks) if plan.is_split else (rest, 0)
         start, column = chunk * plan.chunk if plan.is_split else 0, block * plan.width
         stop = min(start + plan.chunk, plan.length) if plan.is_split else plan.length
-        fits = not plan.across or plan.width == 1 or (is_static(plan.columns) and plan.columns % plan.width == 0)
-        if fits or column + plan.width <= plan.columns:
+        if not plan.across or plan.width == 1 or (is_static(plan.columns) and plan.columns % plan.width == 0):
             visit(Walk(plan, line, column, False, chunk, start, stop, member, is_active))
-        else:
-            visit(Walk(plan, line, column, True, chunk, start, stop, member, is_active))
+        elif plan.columns < plan.width:
+            visit(Walk(plan, line, 0, True, chunk, start, stop, member, is_active))
+        else:  # masks are slow, so the last unit also takes a block that overlaps its own and ends at the edge
+            edge = max(plan.columns - plan.width, 0)
+            for turn in range(gl.where((block == blocks - 1) & (column < edge), 2, 1)):
+                visit(Walk(plan, line, gl.where(turn == 0, column, edge), False, chunk, start, stop, member, is_active))
 
     def run_group(group: Any) -> None:
         thread = gl.thread_id()

@@ -6,7 +6,9 @@ import iree_graft as gr
 import iree_graft.language as gl
 from iree_graft import f32, ops
 
+_SHORT = 6
 _CPU_UNITS = 16  # with fewer lines than this, long ones are cut into chunks
+_CPU_WIDTH_BITS = 6
 _CPU_CHUNK = 65536
 _GPU_THREADS = 1 << 18  # enough to fill a large GPU
 _GPU_CHUNKS = 1024
@@ -48,7 +50,10 @@ def power_of_two(size: int) -> int:
 
 def as_lines(shape: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool]:
     """The shape and `across` of a `Plan`, for lines along the second of two or three axes."""
-    return ((shape[0], 1, shape[1]), False) if shape[2:] in ((), (1,)) else (shape, True)
+    outer, length, inner = (*shape, 1)[:3]
+    # A vector would be mostly empty for a very short line, which goes faster one element at a time.
+    across = inner != 1 or (is_static(length) and length <= _SHORT)
+    return (outer, length, inner) if across else (outer, 1, length), across
 
 
 def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split: bool = True) -> Plan:
@@ -75,7 +80,11 @@ def _cpu_shape(target: gr.Target, across: bool, columns: Any) -> tuple[int, int,
     lanes = target.lanes(f32)
     if not across:
         return lanes, 1, 1
-    return (min(4 * lanes, power_of_two(columns + 1) // 2) if is_static(columns) else 2 * lanes), 1, 1
+    if not is_static(columns):
+        return 2 * lanes, 1, 1
+    # Wide blocks read whole cache lines, and several in a row; but what the last one repeats is wasted.
+    widths = [1 << bits for bits in range(_CPU_WIDTH_BITS) if 1 << bits <= max(columns, 1)]
+    return min(widths, key=lambda width: gl.cdiv(columns, width) * (max(width, lanes) + lanes)), 1, 1
 
 
 def _gpu_shape(target: gr.Target, shape: tuple[Any, ...], across: bool) -> tuple[int, int, int]:
