@@ -42,7 +42,7 @@ def both(shape, dtype="f32"):
 @pytest.fixture(scope="module")
 def module(target):
     cases = {
-        "sort": ("sort", [Vtensor(ANY), -1, True], both(ANY)),
+        "sort": ("sort", [Vtensor(ANY), 0, True], both(ANY)),
         "values": ("sort", [Vtensor((2, 9001)), -1, False], [Vtensor((2, 9001)), (Vtensor((2, 9001), "si64"),)]),
         "columns": ("sort", [Vtensor((5, 301), "si64"), 0, False], both((5, 301), "si64")),
         "top": ("topk", [Vtensor(ANY), 50, -1, True, True], both((None, 50))),
@@ -58,8 +58,9 @@ def module(target):
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_sort_of_any_size_is_stable(module, shape):
+    """Along the first axis, the transposed input shares a buffer with the state of the loop over the merges."""
     for x in (random(*shape), awkward(*shape)):
-        assert_sorted(module.sort(x), x, descending=True)
+        assert_sorted(module.sort(x.T), x.T, descending=True, axis=0)
 
 
 def test_sort_of_values_alone(module):

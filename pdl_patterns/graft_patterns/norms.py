@@ -10,6 +10,7 @@ def _normalize(x: Any, epilogue: gr.Epilogue, rw: gr.Rewriter, kind: str, eps: f
     from graft_patterns import norms_kernels
     from graft_patterns.walk_plan import as_lines
 
+    rw.require(0 not in x.shape, "the tensor is empty")
     shape, across = as_lines(x.shape)
     norm = getattr(norms_kernels, kind)(eps)
     return norms_kernels.normalize(x.reshape(shape), epilogue.reshape(shape), norm, across, rw.target).reshape(x.shape)

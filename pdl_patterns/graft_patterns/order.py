@@ -9,6 +9,7 @@ from iree_graft import boolean, i32
 
 def _require_numbers(x: Any, rw: gr.Rewriter) -> None:
     rw.require(x.dtype is not boolean, "the elements are booleans")
+    rw.require(0 not in x.shape, "the tensor is empty")
 
 
 def _in_rows(x: Any) -> Any:

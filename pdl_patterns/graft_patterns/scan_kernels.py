@@ -25,7 +25,7 @@ def _per_chunk(plan: Plan, chunks: Any) -> dict[str, Any]:
 
 def cumsum(x: Any, epilogue: Any, across: bool, target: gr.Target) -> Any:
     """`x` and `epilogue` have the shape that `Plan` describes. Narrow types are summed in 32 bits."""
-    plan = plan_for(target, x.shape, across)
+    plan = plan_for(target, x.shape, across, scans=True)
     totals = sum_chunks(x, across, U=x.dtype.carrier, **_per_chunk(plan, plan.chunks)) if plan.is_split else None
     return running_sums(x, totals, epilogue, across, U=epilogue.dtype)
 
@@ -33,7 +33,7 @@ def cumsum(x: Any, epilogue: Any, across: bool, target: gr.Target) -> Any:
 @gr.kernel
 def sum_chunks(x: Tensor[T, A, P, Q], across: bool, totals: Out[U, A, CP, CQ]) -> None:
     """No chunk comes after the last, so its total is left out."""
-    plan, wide = plan_for(gl.target(), (A, P, Q), across), totals.dtype
+    plan, wide = plan_for(gl.target(), (A, P, Q), across, scans=True), totals.dtype
 
     def visit(walk: Walk) -> None:
         (total,) = walk.reduce(team.SUM, wide(0), lambda spot: [wide(walk.load(x, spot))])
@@ -46,7 +46,7 @@ def sum_chunks(x: Tensor[T, A, P, Q], across: bool, totals: Out[U, A, CP, CQ]) -
 def running_sums(
     x: Tensor[T, A, P, Q], totals: Tensor[V, A, CP, CQ] | None, epilogue: gr.Epilogue, across: bool, y: Out[U, A, P, Q]
 ) -> None:
-    plan, wide = plan_for(gl.target(), (A, P, Q), across), x.dtype.carrier
+    plan, wide = plan_for(gl.target(), (A, P, Q), across, scans=True), x.dtype.carrier
 
     def visit(walk: Walk) -> None:
         def step(carry: Any, spot: Spot) -> Any:

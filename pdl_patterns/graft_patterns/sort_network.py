@@ -57,8 +57,11 @@ def network_for(target: gr.Target, dtype: gr.DType, order: Order) -> Network:
 
 def bits_for(size: Any) -> Any:
     """The least b for which 2**b is at least `size`."""
-    rest = ops.max_size(size - 1, 0)
-    return sum([ops.min_size(rest // (1 << bit), 1) for bit in range(31)])
+    rest, bits = ops.max_size(size - 1, 0), 0
+    for step in (16, 8, 4, 2, 1):  # a bisection, in the few operators that a replacement's sizes have
+        is_above = ops.min_size(rest // (1 << step), 1)
+        rest, bits = rest // (is_above * ((1 << step) - 1) + 1), bits + is_above * step
+    return bits + rest
 
 
 def new_tile(net: Network) -> tuple[Memory, Words]:

@@ -56,14 +56,20 @@ def as_lines(shape: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool]:
     return (outer, length, inner) if across else (outer, 1, length), across
 
 
-def plan_for(target: gr.Target, shape: tuple[Any, ...], across: bool, may_split: bool = True) -> Plan:
+def plan_for(
+    target: gr.Target, shape: tuple[Any, ...], across: bool, may_split: bool = True, scans: bool = False
+) -> Plan:
+    """A kernel that `scans` waits for its team at each step, so on a GPU it takes longer ones."""
     length, columns = shape[1:] if across else (shape[2], 1)
-    width, team, threads = _gpu_shape(target, shape, across) if target.is_gpu else _cpu_shape(target, across, columns)
+    width, team, threads = (
+        _gpu_shape(target, shape, across, scans) if target.is_gpu else _cpu_shape(target, across, columns)
+    )
     step = 1 if across else team * width
     lines = ops.max_size(shape[0] * gl.cdiv(columns, width), 1)
     if target.is_gpu:
         least, wanted = (32, _GPU_THREADS) if across else (max(32 * team, 2048), _GPU_THREADS // team)
-        most = min(wanted, _GPU_CHUNKS // 8 if across else _GPU_CHUNKS)
+        # Across lines, each thread reads all the chunks' results by itself, so they should be about √length.
+        most = ops.min_size(ops.max_size(length // 2048, 128), 4096) if across else _GPU_CHUNKS
     else:
         least, wanted, most = _CPU_CHUNK // (width if across else 1), _CPU_UNITS, _CPU_UNITS
     chunks, chunk = 1, length
@@ -87,12 +93,12 @@ def _cpu_shape(target: gr.Target, across: bool, columns: Any) -> tuple[int, int,
     return min(widths, key=lambda width: gl.cdiv(columns, width) * (max(width, lanes) + lanes)), 1, 1
 
 
-def _gpu_shape(target: gr.Target, shape: tuple[Any, ...], across: bool) -> tuple[int, int, int]:
+def _gpu_shape(target: gr.Target, shape: tuple[Any, ...], across: bool, scans: bool) -> tuple[int, int, int]:
     usual = min(128, target.max_threads)
     if across:
         return 1, 1, usual
     length = shape[2]
     if not is_static(length):
-        return 1, usual, usual
+        return (_GPU_SHARE if scans else 1), usual, usual
     team = min(power_of_two(gl.cdiv(length, _GPU_SHARE)), 256, power_of_two(target.max_threads + 1) // 2)
-    return (4 if length % 4 == 0 else 1), team, (team if team >= 32 else usual)
+    return (_GPU_SHARE if scans else 4 if length % 4 == 0 else 1), team, (team if team >= 32 else usual)

@@ -32,7 +32,7 @@ def loop(start: Any, stop: Any, step: Callable[[Any, Array], Array], state: Arra
     if isinstance(start, int) and isinstance(stop, int):
         return functools.reduce(lambda before, number: step(number, before), range(start, stop), state)
     from iree.compiler import ir
-    from iree.compiler.dialects import scf
+    from iree.compiler.dialects import flow, scf, util
 
     from iree_graft._build.builder import Builder
     from iree_graft._types import index
@@ -44,7 +44,10 @@ def loop(start: Any, stop: Any, step: Callable[[Any, Array], Array], state: Arra
 
     builder = Builder()
     first, last, one = (cast(builder.size(size), index).scalar for size in (start, stop, 1))
-    op = scf.ForOp(first, last, one, [builder.value(state)])
+    initial = builder.value(state)
+    # IREE may pack the state into one buffer with other tensors, and would lose its offset on the way into the loop.
+    initial = util.OptimizationBarrierOp([initial.type], [initial]).result
+    op = scf.ForOp(first, last, one, [flow.TensorTieShapeOp(initial, builder.dynamic(state.shape)).result])
     with ir.InsertionPoint(op.body):
         after = step(unknown(Source(op.induction_variable, None)), like_state(op.inner_iter_args[0]))
         value = Builder().value(after)
