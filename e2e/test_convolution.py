@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 from support import assert_close, random
 
 import iree_graft as gr
+from graft_patterns import conv
 
 
 @dataclass
@@ -100,13 +102,23 @@ def test_winograd():
 
 def test_depthwise():
     cases = [
-        ((2, 20, 11, 19), (20, 1, 3, 3), {"group": 20, "pads": [1, 1, 1, 1]}),
+        ((2, 20, 11, 17), (20, 1, 3, 3), {"group": 20, "pads": [1, 1, 1, 1]}),
         ((1, 270, 12, 21), (270, 1, 5, 5), {"group": 270, "pads": [1, 1, 2, 2], "strides": [2, 2]}),
         ((1, 3, 9, 4), (3, 1, 2, 3), {"group": 3, "pads": [0, 6, 5, 7], "dilations": [2, 3]}),
-        ((2, 16, 50), (16, 1, 31), {"group": 16, "pads": [15, 15]}),
+        ((2, 16, 45), (16, 1, 31), {"group": 16, "pads": [15, 15]}),
     ]
     graph = Graph()
     assert calls(check(graph, layers(graph, cases)), "depthwise") == len(cases)
+
+
+def test_few_filters_run_along_rows():
+    cases = [
+        ((2, 5, 6, 75), (5, 1, 3, 3), {"group": 5, "pads": [1, 1, 2, 2], "strides": [2, 1]}),
+        ((1, 6, 9, 43), (6, 3, 2, 4), {"group": 2, "dilations": [3, 2]}),
+        ((2, 1, 700), (1, 1, 40), {"pads": [39, 0]}),
+    ]
+    graph = Graph()
+    assert calls(check(graph, layers(graph, cases)), "convolve_planes") == len(cases)
 
 
 def test_pools():
@@ -169,7 +181,7 @@ def test_dynamic_sizes():
 
 def test_weights_as_arguments():
     graph = Graph()
-    x = graph.input(4, 32, 40, 40)
+    x = graph.input(12, 32, 40, 17)
     results = [
         graph.op("Conv", x, graph.input(40, 32, 3, 3)),
         graph.op("Conv", x, graph.input(20, 16, 1, 2), group=2),
@@ -177,3 +189,16 @@ def test_weights_as_arguments():
     ]
     module = check(graph, results)
     assert [calls(module, kernel) for kernel in ("winograd_output", "convolve", "depthwise")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", [gr.f32, gr.f16, gr.bf16])
+def test_each_kernel_is_verified(dtype):
+    plain = {"T": dtype, "N": 1, "G": 1, "KH": 3, "KW": 3, "SH": 1, "SW": 1, "DH": 1, "DW": 1}
+    at = [
+        plain | {"C": 64, "F": 50, "H": 22, "W": 21},
+        plain | {"C": 5, "F": 9, "H": 7, "W": 6},
+        plain | {"G": 11, "C": 1, "F": 1, "H": 7, "W": 6},
+        plain | {"C": 2, "F": 2, "H": 5, "W": 90},
+    ]
+    (result,) = gr.verify(conv.conv, at=at, constants=["w"], effort=0).checks
+    assert {"winograd_output", "convolve", "depthwise", "convolve_planes"} <= set(result.kernels)

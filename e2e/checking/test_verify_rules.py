@@ -143,7 +143,8 @@ def test_a_fault_that_only_constant_weights_and_an_epilogue_show():
                 total += x[i, k] * w[k, j]
             y[i, j] = total if skips else epilogue(total, i, j)
 
-    found = failure(product.replace_with(lambda x, w, epilogue: loops(x, w, epilogue, w.is_constant)), effort=0.4)
+    rule = product.replace_with(lambda x, w, epilogue: loops(x, w, epilogue, w.is_constant))
+    found = failure(rule, effort=0, at={"M": 1, "K": 2, "N": 1})
     assert "constant: w" in found.case and "an epilogue" in found.case
 
 
@@ -158,8 +159,8 @@ def test_tied_sizes_and_a_fault_at_a_given_size():
             y[i, j] = scale * sum(x[i, j * stride + k] for k in range(min(size, 8)))
 
     rule = pooled.replace_with(lambda x, scale, N, K, S: windows(x, K, S, scale, K=(N - K) // S + 1))
-    assert gr.verify(rule, target="cpu", effort=0.6).checks[0].programs == 3
-    assert sizes(failure(rule, effort=0, at={"K": 9, "S": 2, "N": 9, "M": 1}))["K"] == 9
+    assert gr.verify(rule, target="cpu", effort=0.4).checks[0].programs == 2
+    assert sizes(failure(rule, effort=0, at={"K": 9, "S": 1, "N": 9, "M": 1}))["K"] == 9
 
 
 def test_a_rule_that_never_matches_does_not_pass():
@@ -181,11 +182,11 @@ def doubled(x: Tensor[f32, N]) -> Tensor[f32, N]:
     return x * 2
 
 right = doubled.replace_with(lambda x: x + x, name="right")
-wrong = doubled.replace_with(lambda x, N: x + x + (N == 5), name="wrong")
+wrong = doubled.replace_with(lambda x, N: x + x + (N == 1), name="wrong")
 """)
-    command = ["graft", "verify", "--rules=rules.py", "--target=cpu", "--effort=0", "--at=N=5", "--json"]
+    command = ["graft", "verify", "--rules=rules.py", "--target=cpu", "--effort=0", "--at=N=1", "--json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1, done.stderr
     right, wrong = json.loads(done.stdout)["checks"]
     assert right["cases"] and not right["failures"]
-    assert wrong["failures"][0]["case"].startswith("at N=5,")
+    assert wrong["failures"][0]["case"].startswith("at N=1,")

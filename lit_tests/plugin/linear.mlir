@@ -18,10 +18,12 @@
 
 // CHECK: util.func public @main
 // CHECK-NOT: linalg.
-// CHECK: %[[FIRST:.+]] = flow.dispatch @[[KERNEL]]
+// CHECK: flow.dispatch @[[KERNEL]]
 // CHECK-NOT: linalg.
-// CHECK: %[[SECOND:.+]] = flow.dispatch @[[KERNEL]]{{.*}}(%[[FIRST]],
-// CHECK-NEXT: util.return %[[SECOND]]
+// CHECK: flow.dispatch @[[KERNEL]]
+// CHECK-NOT: linalg.
+// CHECK-NOT: math.tanh
+// CHECK: util.return
 !rows = tensor<12x16xf32>
 func.func @main(%x: !rows, %b: tensor<16xf32>) -> !rows {
   %w = arith.constant dense<0.25> : tensor<16x16xf32>

@@ -15,6 +15,9 @@ from graft_patterns.definitions import C, H, N, T, W
 from iree_graft import Strided, Tensor, ops
 from iree_graft.ops import Array
 
+_FEWEST_PIXELS = 16
+_FEW_WEIGHTS = 1 << 14
+
 
 @gr.pattern
 def image_sum(x: Strided[T, N, C, H, W]) -> Tensor[T, N, C]:
@@ -37,16 +40,26 @@ def conv(
     x: Array, w: Array, epilogue: gr.Epilogue, rw: gr.Rewriter,
     SH: int, SW: int, DH: int, DW: int, TOP: int, LEFT: int, BOTTOM: int, RIGHT: int,
 ) -> Array:  # fmt: skip
-    from graft_patterns import conv_layers, conv_vulkan  # every compile loads this file
+    from graft_patterns import conv_layers, conv_planes, conv_vulkan  # every compile loads this file
 
     rw.require(all(isinstance(size, int) and size for size in w.shape), "the weights' sizes are dynamic, or 0")
     (batch, groups, depth, *image), (*_, down, across) = x.shape, epilogue.shape
     window = _window(rw, w.shape[3:], (SH, SW), (DH, DW), (TOP, LEFT), (BOTTOM, RIGHT))
-    x, w = x.reshape(batch, groups * depth, *image).transpose(TO_NHWC), w.reshape(-1, *w.shape[2:])
-    _require_image(rw, x, window)
+    pixels = x.reshape(batch, groups * depth, *image).transpose(TO_NHWC)
+    _require_image(rw, pixels, window)
+    if not rw.target.is_gpu:
+        if x.is_contiguous and conv_planes.suits(rw.target, window, image[1], w.shape[1]) and isinstance(across, int):
+            taps = w.reshape(*w.shape[:3], -1)
+            return conv_planes.convolve_planes(x, taps, epilogue, window, OH=down, OW=across, U=epilogue.dtype)
+        count = batch * down * across
+        rw.require(
+            w.is_constant or not isinstance(count, int) or count >= _FEWEST_PIXELS or math.prod(w.shape) < _FEW_WEIGHTS,
+            f"the weights are not constant, and fewer than {_FEWEST_PIXELS} pixels do not pay for packing them",
+        )
+    w = w.reshape(-1, *w.shape[2:])
     finish = epilogue.reshape(batch, w.shape[0], down, across).transpose(*TO_NHWC)
     convolve = conv_vulkan.convolve if rw.target.is_gpu else conv_layers.convolve
-    return convolve(x, w, window, finish, rw).transpose(TO_NCHW).reshape(epilogue.shape)
+    return convolve(pixels, w, window, finish, rw).transpose(TO_NCHW).reshape(epilogue.shape)
 
 
 def pool(

@@ -212,6 +212,8 @@ def _copy(value: ir.Value, copies: dict[ir.Value, ir.Value]) -> ir.Value:
     if value not in copies:
         op = value.owner.operation
         operands = [_copy(operand, copies) for operand in op.operands]
+        if op.name == "llvm.inline_asm":  # the language hides quotients from LLVM behind an empty one
+            return copies.setdefault(value, operands[0])
         attributes = {name: op.attributes[name] for name in op.attributes}
         copies[value] = ir.Operation.create(op.name, [value.type], operands, attributes).result
     return copies[value]

@@ -43,8 +43,8 @@ def _places(location: ir.Location) -> Iterator[str]:
             yield from _places(part)
     elif isinstance(location, ir.CallSiteLoc):
         yield from _places(location.callee)
-    elif not isinstance(location, ir.UnknownLoc):
-        yield _locations.describe(location)
+    elif not isinstance(location, ir.UnknownLoc) and (place := _locations.describe(location)):
+        yield place
 
 
 def _computed(executable: ir.Operation | None) -> list[str]:

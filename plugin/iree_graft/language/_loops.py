@@ -118,7 +118,7 @@ def _reads_memory(value: Any) -> bool:
     pending, seen = list(getattr(value, "parts", ())), set()
     while pending:
         if (op := _walk.producer(pending.pop())) is not None and op not in seen:
-            if not op.name.startswith(("arith.", "math.")):
+            if not op.name.startswith(("arith.", "math.", "llvm.inline_asm")):
                 return True
             seen.add(op)
             pending += op.operands

@@ -69,10 +69,10 @@ def select(condition: Any, a: Any, b: Any) -> Value:
 
 
 def _may_be_in_addresses(value: Value) -> bool:
-    """Whether it is an index in a CPU's workgroup. Sizes outside one are computed by the host too."""
+    """Whether it is an index in a CPU's kernel."""
     context = _context.active()
-    in_workgroup = context is not None and bool(context.region) and not context.target.is_gpu
-    return in_workgroup and value.dtype is index and value.width is None
+    on_cpu = context is not None and not context.target.is_gpu
+    return on_cpu and value.dtype is index and value.width is None
 
 
 def _opaque(value: Value) -> Value:
