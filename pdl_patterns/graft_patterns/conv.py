@@ -5,7 +5,7 @@ After:   y = to_nchw(convolve(to_nhwc(x), pack(w), epilogue))          the trans
 """
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import iree_graft as gr
 from graft_patterns import conv_layout, definitions
@@ -51,9 +51,9 @@ def conv(
         if x.is_contiguous and conv_planes.suits(rw.target, window, image[1], w.shape[1]) and isinstance(across, int):
             taps = w.reshape(*w.shape[:3], -1)
             return conv_planes.convolve_planes(x, taps, epilogue, window, OH=down, OW=across, U=epilogue.dtype)
-        count = batch * down * across
+        count, weights = batch * down * across, cast("int", math.prod(w.shape))
         rw.require(
-            w.is_constant or not isinstance(count, int) or count >= _FEWEST_PIXELS or math.prod(w.shape) < _FEW_WEIGHTS,
+            w.is_constant or not isinstance(count, int) or count >= _FEWEST_PIXELS or weights < _FEW_WEIGHTS,
             f"the weights are not constant, and fewer than {_FEWEST_PIXELS} pixels do not pay for packing them",
         )
     w = w.reshape(-1, *w.shape[2:])

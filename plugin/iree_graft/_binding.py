@@ -88,10 +88,11 @@ class Binding:
             return size
         raise self._error(f"{dim.name}= takes a size, as an int or an index value, not {size!r}")
 
-    def _element(self, name: str, wanted: DType | TypeVar, actual: ir.Type) -> DType:
-        found = dtype_of(actual)
+    def _element(self, name: str, wanted: DType | TypeVar, actual: ir.Type, own: DType | None = None) -> DType:
+        found = own or dtype_of(actual)
         if isinstance(wanted, TypeVar):
             choices = [self.types[wanted]] if wanted in self.types else list(wanted.__constraints__) or [found]
+            choices.sort(key=lambda choice: choice is not found)
         else:
             choices = [wanted]
         # IR integers have no sign, so i32 data may be taken for u32.
@@ -110,7 +111,7 @@ class Binding:
             actual = self.builder.type(tensor.shape, tensor.dtype)
         if not isinstance(actual, ir.RankedTensorType) or actual.encoding is not None:
             raise self._error(f"'{name}' is {actual}, not a plain ranked tensor")
-        self._element(name, spec.element, actual)
+        self._element(name, spec.element, actual, tensor.dtype if isinstance(tensor, Array) else None)
         shape, star = self.builder.shape(tensor.shape) if isinstance(tensor, Array) else shape_of(tensor), _star(spec)
         extra = len(shape) - len(spec.shape)
         if extra < -1 or (extra and star is None):

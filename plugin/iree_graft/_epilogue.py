@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from iree_graft._elementwise import Step
 from iree_graft.ops._array import Array
+from iree_graft.ops._bound import element
 from iree_graft.ops._extent import Extent, extent
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Epilogue:
 
     @classmethod
     def identity(cls, shape: Sequence[Any], dtype: Any) -> "Epilogue":
-        return cls(Array("input", (), None, [extent(size) for size in shape], dtype))
+        return cls(Array("input", (), None, [extent(size) for size in shape], element(dtype)))
 
     @property
     def shape(self) -> tuple[Extent, ...]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from iree_graft import _scope
 from iree_graft._signature import Signature, TensorSpec
-from iree_graft._types import DType
+from iree_graft._types import DType, with_sign
 
 
 class Kernel:
@@ -35,7 +35,19 @@ class Kernel:
         results = self.build(*args, **kwargs)
         if not any(isinstance(argument, Array) for argument in (*args, *kwargs.values())):
             return results
-        return tuple(map(array, results)) if isinstance(results, tuple) else array(results)
+        given = dict(zip(self.signature.inputs.parameters, args, strict=False)) | kwargs
+        specs = self.signature.tensors
+        types = {specs[name].element: x.dtype for name, x in given.items() if name in specs and isinstance(x, Array)}
+
+        def typed(result: Array, element: DType | TypeVar) -> Array:
+            """IR integers have no sign."""
+            if isinstance(element, DType):
+                return result.astype(element)
+            return result.astype(with_sign(element, given.get(element.__name__, types.get(element, result.dtype))))
+
+        values = results if isinstance(results, tuple) else [results]
+        made = tuple(map(typed, map(array, values), (s.element for s in specs.values() if s.role != "Tensor")))
+        return made if isinstance(results, tuple) else made[0]
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         """The call, at the insertion point. Returns IR values."""

@@ -112,6 +112,13 @@ class Transaction:
             raise Misuse(f"the rule changed {_named(stray)} without rw.replace, rw.erase or rw.update")
         erase_now(self._stage)
 
+    def restart(self) -> None:
+        """Forget what the rule has built, before it has asked for any change."""
+        for op in reversed([op.operation for op in self.block]):
+            erase_now(op)
+        self.actions.clear()
+        self.covered.clear()
+
     def commit(self, driver: Driver, announce: Callable[[ir.Operation], bool]) -> None:
         """Make the changes, or raise Misuse and make none. `announce` picks the new ops to be matched next."""
         new = [op.operation for op in self.block]

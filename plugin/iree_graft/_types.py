@@ -1,7 +1,7 @@
 """Element types."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from iree.compiler import ir
@@ -117,3 +117,9 @@ def dtype_for(dtype: np.dtype[Any]) -> DType:
     if name not in DTYPES or not dtype.isnative:
         raise TypeError(f"there are no tensors of {dtype}")
     return DTYPES[name]
+
+
+def with_sign(variable: TypeVar, dtype: DType) -> DType:
+    """What a type variable stands for, given elements of that type: it may allow only the other sign."""
+    alike = [choice for choice in variable.__constraints__ if choice.mlir == dtype.mlir]
+    return dtype if dtype in alike or not alike else alike[0]

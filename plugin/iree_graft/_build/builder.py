@@ -66,6 +66,8 @@ class Builder:
                 return linalg.create("tensor.from_elements", [self.type((), array.dtype)], [value]).result
             wanted = self.type(array.shape, array.dtype)
             return value if value.type == wanted else linalg.create("tensor.cast", [wanted], [value]).result
+        if array.kind == "cast" and array.dtype.mlir == array.operands[0].dtype.mlir:  # only the sign differs
+            return self.value(array.operands[0])
         if array.kind == "data":
             return _constants.constant(array.detail)
         found = [layout for layout in layouts(array) if layout.base is not array] if array.kind in VIEWS else []

@@ -8,7 +8,7 @@ from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._constants import is_constant
-from iree_graft._types import DTYPES, dtype_of
+from iree_graft._types import DTYPES, DType, dtype_of
 from iree_graft._view import shapes
 from iree_graft._view.algebra import number_of
 from iree_graft._view.index import Axis, Index, axes_of
@@ -46,11 +46,11 @@ class Entry:
         """In the order of the tensor's memory."""
         return [axis for index in self.index for axis, _ in self.program.sizes.steps(index)]
 
-    def over(self, axes: Sequence[Axis]) -> Array:
-        """As an Array with an axis for each of `axes`."""
+    def over(self, axes: Sequence[Axis], dtype: DType | None = None) -> Array:
+        """As an Array with an axis for each of `axes`. IR integers have no sign, so `dtype` may give one."""
         source = _from_constants(self, _DEEPEST)
         source = wrap(self.value, self.shape) if source is None else source
-        return _spread(self.program, source, self.axes(), axes)
+        return _spread(self.program, source.astype(dtype or source.dtype), self.axes(), axes)
 
 
 def wrap(value: ir.Value, shape: Sequence[Extent] | None = None) -> Array:

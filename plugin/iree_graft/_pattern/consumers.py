@@ -43,10 +43,13 @@ class Chain:
             self.positions[self._source] = len(self._steps) - 1
         return position is not None
 
-    def absorb(self, only_addend: bool) -> tuple[ir.Value, Epilogue]:
-        """The last of the longest run that leaves no intermediate needed elsewhere, and the epilogue that gives it."""
+    def absorb(self, only_addend: bool, any_type: bool = True) -> tuple[ir.Value, Epilogue]:
+        """The last of the longest run that leaves no intermediate needed elsewhere, and the epilogue that gives it.
+
+        Without `any_type`, it ends in the source's type.
+        """
         last, block = self._source, self._source.owner.operation.block
-        sizes = self._program.sizes
+        sizes, own_type = self._program.sizes, dtype_of(last.type)
         equal = dict(sizes.equal)
         pending = [] if only_addend else _walk.readers(last)
         while pending and len(self.positions) <= MAX_OPS and all(op.block == block for op in pending):
@@ -56,7 +59,8 @@ class Chain:
             if not self._take(first):
                 break
             pending.remove(first)
-            if not pending and first.name not in RESHAPES:  # only this op's result is needed from here on
+            may_end = first.name not in RESHAPES and (any_type or dtype_of(first.results[0].type) is own_type)
+            if not pending and may_end:  # only this op's result is needed from here on
                 last, equal = first.results[0], dict(sizes.equal)
             pending += [op for op in _walk.readers(first.results[0]) if op not in pending]
         sizes.equal = equal  # what later ops say of sizes is not yet known where the kernel runs

@@ -13,7 +13,7 @@ from iree_graft._signature import TensorSpec, annotated
 from iree_graft._types import DType, dtype_for
 from iree_graft.errors import GraftError, RuleError
 from iree_graft.ops._array import Array, array, nodes
-from iree_graft.ops._bound import binding
+from iree_graft.ops._bound import binding, bound, element
 from iree_graft.ops._extent import Extent, Sym, extent, unknowns
 
 if TYPE_CHECKING:
@@ -54,20 +54,29 @@ class Pattern:
         return sorted((variant for variant in made if variant.outputs), key=lambda variant: -variant.size)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(argument, Array) for argument in (*args, *kwargs.values())):
-            return self.function(*args, **kwargs)
+        """Dims and type variables that no argument gives may be passed by name."""
+        variables = {variable.__name__: variable for variable in self._first.type_variables}
+        names = ({dim.name for dim in self._first.dims} | variables.keys()) - self.signature.parameters.keys()
+        known = {variables.get(name, name): kwargs.pop(name) for name in names & kwargs.keys()}
+        known = {key: extent(value) if isinstance(key, str) else element(value) for key, value in known.items()}
         given = self.signature.bind(*args, **kwargs)
         given.apply_defaults()
-        sizes: dict[str, int] = {}
-        types = {}
         for name, value in given.arguments.items():
             spec = self.signature.parameters[name].annotation
             if isinstance(spec, TensorSpec) and value is not None:
-                sizes |= {
-                    d.name: n for d, n in zip(spec.shape[::-1], value.shape[::-1], strict=False) if isinstance(d, Dim)
-                }
-                types[spec.element] = dtype_for(value.dtype)
-        results = self._first.reference(given.arguments, sizes, types)
+                pairs = zip(spec.shape[::-1], value.shape[::-1], strict=False)
+                known |= {size.name: own for size, own in pairs if isinstance(size, Dim)}
+                if isinstance(spec.element, TypeVar):
+                    known[spec.element] = value.dtype if isinstance(value, Array) else dtype_for(value.dtype)
+        if any(isinstance(argument, Array) for argument in given.arguments.values()):
+            with binding({**bound(), **known}):
+                return self.function(**given.arguments)
+        for variable in (variable for variable in variables.values() if variable not in known):
+            # A type to compute in is the operands' own, unless another is named.
+            known[variable] = next((t for t in known.values() if t in variable.__constraints__), None)
+            if known[variable] is None:
+                raise TypeError(f"no argument of '{self.name}' gives {variable.__name__}; pass it by name")
+        results = self._first.reference(given.arguments, known, {})
         return results[0] if len(results) == 1 else results
 
     def replace_with(self, replacement: Any = None, /, **options: Any) -> "PatternRule":

@@ -13,7 +13,7 @@ from iree_graft._pattern.declaration import Pattern, Variant, is_scalar
 from iree_graft._pattern.facts import Covered, Differs, Equation, Facts, Group, Ratio, Use, of_kind
 from iree_graft._pattern.matcher import MAX_STEPS, GaveUp, Matcher
 from iree_graft._scope import NoMatch
-from iree_graft._types import dtype_of
+from iree_graft._types import DType, dtype_of
 from iree_graft._view.algebra import Factor
 from iree_graft._view.index import Index, Sizes, fresh
 from iree_graft._view.lowering import Lowering, Unreadable
@@ -105,7 +105,7 @@ class Search:
             root = program.whole(value)
             try:
                 found = next(self._matches(variant, matcher, root), None)
-            except GaveUp:
+            except (GaveUp, RecursionError):
                 reason = f"there are more than {MAX_STEPS} ways to read it"
                 found, matcher.nearest = None, (MAX_STEPS, Differs(lowered(variant).results[0][0], root, reason))
             if found is not None:
@@ -129,7 +129,7 @@ class Search:
             ways.append((core.operands[1], core.operands[0]))
         numbered = range(len(variant.results))
         for first in numbered:
-            for term, addend in ways:
+            for term, addend in ways if first == 0 else ways[:1]:  # only the first result has an epilogue
                 for facts in self._result(variant, matcher, first, root, term, {"results": ()}):
                     for done in self._others(variant, matcher, [n for n in numbered if n != first], facts):
                         yield from self._solved(variant, matcher, done, addend)
@@ -186,7 +186,8 @@ def _nearby(facts: Facts) -> list[ir.Value]:
         if len(found) < _FURTHEST:
             found += [r for op in _walk.readers(value) for r in op.results if r not in found]
     tensors = [value for value in found if isinstance(value.type, ir.RankedTensorType) and _walk.producer(value)]
-    return [value for value in tensors if value not in facts["results"] and _walk.readers(value)]
+    block = facts["results"][0].owner.operation.block  # an op in a branch or a loop need not run once
+    return [v for v in tensors if v not in facts["results"] and v.owner.operation.block == block and _walk.readers(v)]
 
 
 def _bound(variant: Variant, program: Program, facts: Facts, solution: axes.Solution, addend: Read | None) -> Match:
@@ -200,9 +201,11 @@ def _bound(variant: Variant, program: Program, facts: Facts, solution: axes.Solu
         return shape
 
     arguments = dict(variant.parameters)
+    types = {key[1]: dtype for key, dtype in facts.items() if isinstance(key, tuple) and key[0] == "type"}
     for name, (use, entry, several) in solution.operands.items():
         shape = shape_of(several, variant.tensors[name], use.pattern, use.program)
-        arguments[name] = entry.over([axis for own in several for axis in own]).reshape(shape)
+        dtype = types.get(element := variant.tensors[name].element, element)
+        arguments[name] = entry.over([axis for own in several for axis in own], dtype).reshape(shape)
         if variant.tensors[name].kind == "Constant" and not arguments[name].is_constant:
             raise Differs(use.pattern, use.program, f"'{name}' is not a constant")
     results: list[Result | None] = [None] * len(variant.results)
@@ -226,10 +229,14 @@ def _bound(variant: Variant, program: Program, facts: Facts, solution: axes.Solu
         is_whole = variant.parameters[name] is int or not getattr(variant.parameters[name], "is_float", True)
         if isinstance(value, Factor) and is_whole and not float(value.number).is_integer():
             raise Differs(whole.pattern, whole.program, f"has {value.number} for '{name}', which is an integer")
-        arguments[name] = (
-            wrap(value.value).reshape(()) if isinstance(value, Read) else (int if is_whole else float)(value.number)
-        )
-    types = {key[1]: dtype for key, dtype in facts.items() if isinstance(key, tuple) and key[0] == "type"}
+        dtype = types.get(variant.parameters[name], variant.parameters[name])
+        if isinstance(value, Read):
+            scalar = wrap(value.value)
+            arguments[name] = (scalar.astype(dtype) if isinstance(dtype, DType) else scalar).reshape(())
+        elif getattr(dtype, "kind", "") == "uint":
+            arguments[name] = int(value.number) % 2**dtype.bits
+        else:
+            arguments[name] = (int if is_whole else float)(value.number)
     covered = [fact.program.value for fact in of_kind(facts, Covered)]
     return Match(variant, program, arguments, dims, types, results, covered, addend)
 

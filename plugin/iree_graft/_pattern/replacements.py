@@ -9,7 +9,7 @@ from iree_graft._kernel import Kernel
 from iree_graft._pattern.declaration import Pattern
 from iree_graft._scope import NoMatch
 from iree_graft._signature import TensorSpec
-from iree_graft._types import DType
+from iree_graft._types import DType, with_sign
 from iree_graft.ops._array import Array
 from iree_graft.ops._bound import binding
 from iree_graft.ops._extent import Sym, evaluate, extent, total, unknowns
@@ -82,9 +82,9 @@ def _fitted(kernel: Kernel, arguments: Mapping[str, Any], known: Mapping[str, An
                 raise NoMatch(f"the program has no '{name}', and '{kernel.name}' needs one")
             continue
         if isinstance(spec.element, TypeVar) and spec.element not in types:
-            fits = array.dtype in (spec.element.__constraints__ or [array.dtype])
-            types[spec.element] = array.dtype if fits else spec.element.__constraints__[0]
-            extra |= {spec.element.__name__: array.dtype} if spec.role == "Out" else {}
+            own_type, choices = with_sign(spec.element, array.dtype), spec.element.__constraints__
+            types[spec.element] = own_type if own_type in choices or not choices else choices[0]
+            extra |= {spec.element.__name__: own_type} if spec.role == "Out" else {}
         if types.get(spec.element, spec.element).mlir != array.dtype.mlir:  # type: ignore[arg-type]
             raise NoMatch(f"'{name}' is of {array.dtype}, and '{kernel.name}' takes {spec}")
         first = array.ndim - len(spec.shape) + 1

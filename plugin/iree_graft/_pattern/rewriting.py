@@ -1,7 +1,8 @@
 """One run of a pattern's rule: find the largest match at an op, build its replacement, and clear away the old ops."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from iree.compiler import ir
 
@@ -14,11 +15,16 @@ from iree_graft._pattern.rule import PatternRule
 from iree_graft._rewriter import Rewriter
 from iree_graft._scope import NoMatch
 from iree_graft._transaction import Misuse
-from iree_graft._types import dtype_of
 from iree_graft._view.program import Program
+from iree_graft.errors import GraftError
 from iree_graft.ops._array import Array, array
 from iree_graft.ops._bound import binding
 from iree_graft.ops._extent import total, unknown
+
+if TYPE_CHECKING:
+    from iree_graft._pattern.consumers import Chain
+
+Absorb: TypeAlias = Callable[["Chain", bool], tuple[ir.Value, Any]]
 
 _FURTHEST = 8  # ops after a match that a larger variant may end in
 
@@ -27,7 +33,7 @@ def rewrite(rule: PatternRule, op: ir.Operation, rw: Rewriter) -> None:
     cache = _scope.current("a pattern").match_cache
     rw.transaction.handles.clear()  # no user's code sees the root, and the cache may hold it
     # A rule that rewrites by an identity would match its own result.
-    if isinstance(op.location, ir.NameLoc) and op.location.name_str == rule.name:
+    if isinstance(op.location, ir.NameLoc) and op.location.name_str == _mark(rule):
         return
     replacement = rule.replacements.get(rw.target.kind if rule.replacements.keys() - {None} else None)
     replacement = replacement or rule.replacements.get(None)
@@ -44,10 +50,15 @@ def rewrite(rule: PatternRule, op: ir.Operation, rw: Rewriter) -> None:
     try:
         if replacement is None:
             raise NoMatch(f"there is no replacement for {rw.target.kind}")
-        with ir.Location.name(rule.name, op.location):
-            _replace(match, replacement, rw)
+        with ir.Location.name(_mark(rule), op.location):
+            _with_epilogue(partial(_replace, match, replacement, rw), match.program, rw)
     except NoMatch as refusal:  # nothing comes nearer than a whole match
         raise NoMatch(str(refusal), None, rule.defined_at, 2 * match.variant.size + len(match.covered)) from None
+
+
+def _mark(rule: PatternRule) -> str:
+    """The name of its ops' locations, which an exporter's name for a node must not equal."""
+    return f"graft:{rule.name}"
 
 
 def _known(match: Match) -> dict[str, Any]:
@@ -76,7 +87,26 @@ def _largest(rule: PatternRule, search: Search, match: Match, cache: MatchCache)
     return match
 
 
-def _replace(match: Match, replacement: Replacement, rw: Rewriter) -> None:
+def _with_epilogue(replace: Callable[[Absorb], None], program: Program, rw: Rewriter) -> None:
+    """A kernel may be unable to store the type that the longest epilogue ends in. It then gets a shorter one."""
+    equal, ends = dict(program.sizes.equal), []
+
+    def longest(chain: "Chain", only_addend: bool) -> tuple[ir.Value, Any]:
+        last, epilogue = chain.absorb(only_addend)
+        ends.append(epilogue.dtype is not epilogue.source.dtype)
+        return last, epilogue
+
+    try:
+        replace(longest)
+    except (NoMatch, Misuse, GraftError):
+        if not any(ends) or rw.transaction.matched:
+            raise
+        rw.transaction.restart()
+        program.sizes.equal = equal
+        replace(lambda chain, only_addend: chain.absorb(only_addend, any_type=False))
+
+
+def _replace(match: Match, replacement: Replacement, rw: Rewriter, absorb: Absorb) -> None:
     from iree_graft._build.builder import Builder
     from iree_graft._operands import require_equal
 
@@ -85,14 +115,17 @@ def _replace(match: Match, replacement: Replacement, rw: Rewriter) -> None:
     with binding(match.dims | match.types):
         wanted = list(match.variant.compute(match.arguments, match.dims, match.types)) if None in match.results else []
     wanted = [
-        wanted[at] if result is None else Array("input", (), None, result.shape, dtype_of(result.read.value.type))
-        for at, result in enumerate(match.results)
+        wanted[at]
+        if result is None
+        else Array("input", (), None, result.shape, match.types.get(spec.element, spec.element))
+        for at, (result, spec) in enumerate(zip(match.results, match.variant.results, strict=True))
     ]
     olds = [None if result is None else result.read.value for result in match.results]
     taken = list(match.covered)
     if replacement.takes_epilogue:
-        known["epilogue"], olds[0], absorbed = _epilogue(match, rw)
-        wanted[0].dtype = known["epilogue"].dtype
+        known["epilogue"], olds[0], absorbed = _epilogue(match, rw, absorb)
+        if known["epilogue"].steps:
+            wanted[0].dtype = known["epilogue"].dtype
         taken += absorbed
     rw.transaction.covered += (value.owner.operation for value in (*taken, *filter(None, olds)))
     for name in program.sizes.equal:  # the program could be called with sizes that do not agree
@@ -129,7 +162,7 @@ def _checked(builder: Any, result: Result, new: Any, like: Array) -> Array:
     return result.to_program(new)
 
 
-def _epilogue(match: Match, rw: Rewriter) -> tuple[Any, ir.Value, list[ir.Value]]:
+def _epilogue(match: Match, rw: Rewriter, absorb: Absorb) -> tuple[Any, ir.Value, list[ir.Value]]:
     """For the first result; with the value that it gives, and the others that it takes in."""
     from iree_graft._pattern.consumers import Chain
 
@@ -139,7 +172,7 @@ def _epilogue(match: Match, rw: Rewriter) -> tuple[Any, ir.Value, list[ir.Value]
     chain = Chain(match.program, rw.target, result.read.value)
     if match.addend is not None and not chain.add(match.addend, result.read.index):
         raise NoMatch("the value that it accumulates into cannot be read in place")
-    last, epilogue = chain.absorb(only_addend=len(match.results) > 1)
+    last, epilogue = absorb(chain, len(match.results) > 1)
     return epilogue.viewed(result.to_pattern), last, list(chain.positions)
 
 
@@ -148,10 +181,16 @@ def fuse(result: ir.Value, compute: Callable[[Any], Any], rw: Rewriter) -> None:
     from iree_graft._pattern.consumers import Chain
 
     program = Program()
-    chain = Chain(program, rw.target, result)
-    last, epilogue = chain.absorb(only_addend=False)
-    new = Builder().value(array(compute(epilogue)).reshape(_shape(program, last)))
-    _put_in_place(program, {last: new}, list(chain.positions), rw)
+
+    def replace(absorb: Absorb) -> None:
+        chain = Chain(program, rw.target, result)
+        last, epilogue = absorb(chain, False)
+        new = array(compute(epilogue))
+        if new.dtype.mlir != epilogue.dtype.mlir:
+            raise Misuse(f"the kernel gives {new}, and the epilogue {epilogue.dtype}")
+        _put_in_place(program, {last: Builder().value(new.reshape(_shape(program, last)))}, list(chain.positions), rw)
+
+    _with_epilogue(replace, program, rw)
 
 
 def _put_in_place(program: Program, news: dict[ir.Value, ir.Value], taken: Sequence[ir.Value], rw: Rewriter) -> None:

@@ -63,7 +63,10 @@ class PatternRule(Rule):
         names = inspect.signature(self.where).parameters
         if unknown := [name for name in names if name not in known]:
             raise self.pattern.error(f"where= takes '{unknown[0]}'; a match gives {', '.join(known)}")
-        return None if self.where(**{name: known[name] for name in names}) else "where= is false"
+        try:
+            return None if self.where(**{name: known[name] for name in names}) else "where= is false"
+        except NoMatch as refusal:
+            return f"where= need not hold: {refusal}"
 
     def accepts(self, variant: Variant, sizes: Mapping[Any, int]) -> bool:
         """False if `where=` is a condition on dims that these sizes fail."""

@@ -21,10 +21,19 @@ def step_back(view: Array, index: Sequence[Index], sizes: Sizes) -> tuple[Index,
     return sizes.regroup(index, view.shape, view.operands[0].shape)
 
 
+def _is_unsigned(source: Any, result: Any) -> bool:
+    """Whether a cast needs an unsigned op. Between integers only the source's sign counts, and only to extend."""
+    kinds = [getattr(dtype, "kind", "") for dtype in (source, result)]
+    if kinds[0] == "uint":
+        return kinds[1] not in ("int", "uint") or result.bits > source.bits
+    return kinds[1] == "uint" and kinds[0] not in ("int", "bool")
+
+
 class Lowering:
     """`read` gives the term for an input's element. Terms get `place`, or else the line that made them."""
 
     def __init__(self, read: Callable[[Array, tuple[Index, ...]], Term], sizes: Sizes, place: Any = None) -> None:
+        self._views = VIEWS if place is not None else ("axes", "reshape")  # a pattern reads its operands whole
         self._read = read
         self._sizes = sizes
         self._place = place
@@ -43,7 +52,7 @@ class Lowering:
         kind, detail = node.kind, node.detail
         if kind == "input":
             return self._read(node, index)
-        if kind in VIEWS and (inner := step_back(node, index, self._sizes)) is not None:
+        if kind in self._views and (inner := step_back(node, index, self._sizes)) is not None:
             return self(node.operands[0], inner)
         if kind == "number":
             return term(kind, detail=detail)
@@ -53,9 +62,10 @@ class Lowering:
             return term("position", detail=index[0])
         if kind in ("map", "cast", "either"):
             operands = [self(operand, index) for operand in node.operands]
-            is_unsigned = "uint" in (getattr(x.dtype, "kind", "") for x in (node, *node.operands))
             if kind == "cast":
-                return term("map", "unsigned cast" if is_unsigned else "cast", operands, detail)
+                return term(
+                    "map", "unsigned " * _is_unsigned(node.operands[0].dtype, node.dtype) + "cast", operands, detail
+                )
             return term(kind, detail, operands)
         if kind == "reduce":
             loops, body = self._product(node, index)
@@ -71,7 +81,9 @@ class Lowering:
             (source,), (name, axis) = node.operands, detail
             along = fresh(source.shape[axis])
             return term(kind, name, [self(source, (*index[:axis], along, *index[axis + 1 :]))], (index[axis], along))
-        what = {"data": "a NumPy array", "reshape": "this reshape; write a merged size as a product"}.get(kind, kind)
+        what = {"data": "a NumPy array", "reshape": "this reshape; write a merged size as a product"}.get(
+            kind, f"a {kind}"
+        )
         raise Unreadable(f"it cannot match {what}", node.line)
 
     def _product(self, node: Array, index: tuple[Index, ...]) -> tuple[list[Index], Term]:

@@ -9,6 +9,8 @@ from iree.compiler import ir
 
 from iree_graft._iree_compiler import indexing_maps
 
+MAX_BODY = 128  # ops; bodies are read by recursion
+
 
 class Subscript(NamedTuple):
     """One result of an indexing map: a sum of loops times constants."""
@@ -56,7 +58,7 @@ def structure(op: ir.Operation) -> Structure | None:
     # IREE drops an assert in a dispatch, so it means nothing here.
     *inner, terminator = (child.operation for child in block if child.operation.name != "cf.assert")
     body = {child.results[0]: child for child in inner if len(child.results) == 1 and not len(child.regions)}
-    if len(body) != len(inner):
+    if len(body) != len(inner) or len(body) > MAX_BODY:
         return None
     return Structure(operands, maps, list(block.arguments), body, list(terminator.operands))
 

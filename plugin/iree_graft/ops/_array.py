@@ -10,7 +10,7 @@ from iree.compiler import ir
 
 from iree_graft._dims import Size
 from iree_graft._types import DType, boolean, dtype_for, f32, i32
-from iree_graft.ops._bound import lookup
+from iree_graft.ops._bound import element
 from iree_graft.ops._extent import Extent, Sym, extent, ratio, total
 from iree_graft.ops._scalars import COMPARISONS, FUNCTIONS
 
@@ -50,7 +50,7 @@ class Array:
         self.operands = tuple(operands)
         self.detail = detail
         self.shape = tuple(shape)
-        self.dtype = lookup(dtype, dtype)
+        self.dtype = dtype
         frame: Any = sys._getframe(1)
         while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
             frame = frame.f_back
@@ -99,9 +99,10 @@ class Array:
     def astype(self, dtype: Any) -> "Array":
         if not isinstance(dtype, DType | TypeVar):
             raise TypeError(f"expected an element type such as f32, not {dtype!r}")
+        dtype = element(dtype)
         if self.dtype is None:
             return array(self, dtype)
-        return self if lookup(dtype, dtype) is self.dtype else Array("cast", [self], "cast", self.shape, dtype)
+        return self if dtype is self.dtype else Array("cast", [self], "cast", self.shape, dtype)
 
     def transpose(self, *order: Any) -> "Array":
         axes = [self.axis(axis) for axis in flat(order) or reversed(range(self.ndim))]

@@ -10,7 +10,16 @@ _names: ContextVar[Mapping[Any, Any] | None] = ContextVar("bound", default=None)
 
 def lookup(key: Any, default: Any) -> Any:
     """`key` is a dim's name, or a type variable."""
-    return (_names.get() or {}).get(key, default)
+    return bound().get(key, default)
+
+
+def element(dtype: Any) -> Any:
+    """An element type as users write it."""
+    return lookup(dtype, dtype)
+
+
+def bound() -> Mapping[Any, Any]:
+    return _names.get() or {}
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from iree_graft._dims import OPERATORS, Dim, Formula, Size
+from iree_graft._scope import NoMatch
 from iree_graft.ops._bound import lookup
 
 
@@ -54,6 +55,13 @@ class Sym:
 
     def __neg__(self) -> "Sym":
         return Sym(-self.coefficient, self.factors)
+
+    if not TYPE_CHECKING:  # so that a checker still asks for an isinstance first
+
+        def __lt__(self, other: object) -> NoReturn:
+            raise NoMatch("it compares a size that is known only at run time")
+
+        __le__ = __gt__ = __ge__ = __lt__
 
     __add__, __radd__ = _binary("+"), _binary("+", True)
     __sub__, __rsub__ = _binary("-"), _binary("-", True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from iree_graft._types import DType, holds
 from iree_graft.ops._array import Array, array, broadcast, common_type, elementwise, same_size
+from iree_graft.ops._bound import element
 from iree_graft.ops._extent import extent
 
 
@@ -25,7 +26,7 @@ def widen(x: Array, dtype: Any) -> Array:
     result = x.astype(dtype)
     if isinstance(result.dtype, DType) and isinstance(x.dtype, DType) and not holds(result.dtype, x.dtype):
         raise ValueError(f"{result.dtype} does not hold every {x.dtype}")
-    return result if result is x else Array("cast", [x], "widen", x.shape, dtype)
+    return result if result is x else Array("cast", [x], "widen", x.shape, result.dtype)
 
 
 def isnan(x: Array) -> Array:
@@ -47,7 +48,7 @@ def asarray(values: Any, dtype: Any = None) -> Array:
 
 def arange(size: Any, dtype: Any = None) -> Array:
     """0, 1, … up to `size`. With no type, it matches positions of any integer type."""
-    return Array("arange", (), None, [extent(size)], dtype)
+    return Array("arange", (), None, [extent(size)], element(dtype))
 
 
 def broadcast_to(x: Any, shape: Sequence[Any]) -> Array:

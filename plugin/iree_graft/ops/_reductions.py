@@ -7,7 +7,7 @@ from typing import Any
 
 from iree_graft._types import boolean, i64
 from iree_graft.ops._array import Array, array, common_type, same_size
-from iree_graft.ops._bound import lookup
+from iree_graft.ops._bound import element
 from iree_graft.ops._extent import Extent, extent, total
 from iree_graft.ops._functions import exp, log, rsqrt, where
 
@@ -36,7 +36,7 @@ def _axes(x: Array, axis: Axes) -> list[int]:
 def _reduce(combiner: str, x: Array, axis: Axes, keepdims: bool, dtype: Any = None) -> Array:
     axes = _axes(x, axis)
     result = contract(combiner, [x], [range(x.ndim)], [number for number in range(x.ndim) if number not in axes])
-    result.dtype = lookup(dtype, dtype) or result.dtype
+    result.dtype = element(dtype) or result.dtype
     return result.reshape([1 if at in axes else size for at, size in enumerate(x.shape)]) if keepdims else result
 
 
@@ -127,10 +127,10 @@ def sort(x: Array, axis: int = -1, descending: bool = False) -> Array:
 
 def argsort(x: Array, axis: int = -1, descending: bool = False, dtype: Any = i64) -> Array:
     """Equal elements keep their order."""
-    return _order("descending " * descending + "argsort", x, axis, dtype)
+    return _order("descending " * descending + "argsort", x, axis, element(dtype))
 
 
 def top_k(x: Array, k: Any, axis: int = -1, largest: bool = True, dtype: Any = i64) -> tuple[Array, Array]:
     """The first `k` of `sort` and of `argsort`."""
     direction = "descending " * largest
-    return _order(direction + "sort", x, axis, x.dtype, k), _order(direction + "argsort", x, axis, dtype, k)
+    return _order(direction + "sort", x, axis, x.dtype, k), _order(direction + "argsort", x, axis, element(dtype), k)
