@@ -27,7 +27,7 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 fuzz: install
-	FUZZ_SCALE=30 $(BIN)/pytest -q e2e/test_fuzz.py
+	FUZZ_SCALE=30 $(BIN)/pytest -q -n auto e2e/test_fuzz.py e2e/checking/test_verify_fast.py
 
 # Name each interpreter to try, as in `make installs PYTHONS='python3.11 python3.12 python3.13'`.
 installs: install

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from iree.compiler import tools
 from iree.compiler.dialects import linalg
-from timing import in_turns
 
 import iree_graft as gr
 from iree_graft import Out, Tensor, f32
@@ -81,7 +80,7 @@ def main() -> None:
     a[...], b[...] = np.random.default_rng(0).random((2, SIZE, SIZE))
     for module in modules.values():
         np.testing.assert_allclose(module(a, b), a.astype(float) @ b, rtol=1e-5)
-    times = in_turns({name: lambda module=module: module(a, b) for name, module in modules.items()})
+    times = gr.in_turns({name: lambda module=module: module(a, b) for name, module in modules.items()})
     print(f"matmul of {SIZE} x {SIZE} in C, on {len(os.sched_getaffinity(0))} cores")
     print(f"stock IREE, one workgroup  {times['stock']:6.2f} ms")
     print(f"iree-graft, a grid         {times['grid']:6.2f} ms  {times['stock'] / times['grid']:.2f}x")

@@ -32,11 +32,11 @@ class Case:
 
 
 def _model(name: str, title: str, group: str, recipe: str, goals: tuple[float, float] = (1.0, 1.0)) -> Case:
-    in_onnx = functools.partial(models.through_onnx, name)
+    in_onnx, recipes = functools.partial(models.through_onnx, name), ("plain", *recipe.split())
     if group == "torch":
         in_torch, key = functools.partial(models.through_torch, name), f"{name}-torch"
-        return Case(key, group, title, key, in_onnx, MODELS[name].inputs, ("plain", recipe), goals, in_torch)
-    return Case(name, group, title, name, in_onnx, MODELS[name].inputs, ("plain", recipe), goals)
+        return Case(key, group, title, key, in_onnx, MODELS[name].inputs, recipes, goals, in_torch)
+    return Case(name, group, title, name, in_onnx, MODELS[name].inputs, recipes, goals)
 
 
 def _as_shipped(shape: tuple[int, int]) -> Case:
@@ -65,12 +65,12 @@ def _op(op: single_ops.Op, group: str, recipes: tuple[str, ...], goals: tuple[fl
 CASES = [
     _model("minilm", "MiniLM", "onnx", "dt", (1.05, 1.15)),
     _model("vit", "ViT-base", "onnx", "dt+i2c", (1.05, 1.15)),
-    _model("distilgpt2", "distilgpt2", "onnx", "edt", (1.0, 1.1)),
+    _model("distilgpt2", "distilgpt2", "onnx", "edt dt", (1.0, 1.1)),
     _model("whisper", "whisper-tiny encoder", "onnx", "dt+i2c", (1.1, 1.7)),
     _model("resnet50", "ResNet-50", "onnx", "edt+i2c", (1.2, 1.7)),
     _model("minilm", "MiniLM, from torch", "torch", "dt", (1.05, 4)),
     _model("vit", "ViT-base, from torch", "torch", "dt+i2c", (1.05, 4)),
-    _model("distilgpt2", "distilgpt2, from torch", "torch", "edt", (1.0, 1.0)),
+    _model("distilgpt2", "distilgpt2, from torch", "torch", "edt dt", (1.0, 1.0)),
     _model("whisper", "whisper-tiny encoder, from torch", "torch", "dt+i2c", (1.1, 4)),
     *map(_as_shipped, [(1, 128), (1, 9), (3, 77), (8, 256)]),
     _op(single_ops.matmul(1, 4096, 4096, constant=False), "ops", ("plain", "dt"), (1, 2)),

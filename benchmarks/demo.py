@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 from commands import PLUGIN, relative_error, run, run_module
 from onnx import helper, numpy_helper
-from timing import in_turns
 
 import iree_graft as gr
 
@@ -63,7 +62,7 @@ def main(folder: Path) -> None:
 
     run("iree-compile", "model.mlir", "-o", "stock.vmfb", *cpu.flags, folder=folder)
     grafted, stock = gr.load(folder / "model.vmfb"), gr.load(folder / "stock.vmfb")
-    times = in_turns({"stock IREE": lambda: stock(x), "iree-graft": lambda: grafted(x)}, rounds=4)
+    times = gr.in_turns({"stock IREE": lambda: stock(x), "iree-graft": lambda: grafted(x)}, rounds=4)
     print("\nTime for one call")
     for name, milliseconds in times.items():
         print(f"  {name}  {milliseconds:6.2f} ms  {times['stock IREE'] / milliseconds:.2f}x")

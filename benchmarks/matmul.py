@@ -8,7 +8,6 @@ for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold Ope
 
 import numpy as np  # noqa: E402
 from commands import relative_error  # noqa: E402
-from timing import in_turns  # noqa: E402
 
 import iree_graft as gr  # noqa: E402
 
@@ -55,7 +54,7 @@ def main() -> None:
         module = gr.compile(program(rows, w, known), require="linear")
         ours = functools.partial(module, x, *[w] * (known == "argument"))
         relative_error(ours(), x @ w)
-        times = in_turns({"ours": ours, "blas": functools.partial(np.matmul, x, w, out=y)}, rounds=5)
+        times = gr.in_turns({"ours": ours, "blas": functools.partial(np.matmul, x, w, out=y)}, rounds=5)
         ours_rate, blas_rate = (2e-6 * rows * depth * columns / ms for ms in times.values())
         weights = "constant; rows dynamic" if known == "dynamic rows" else known
         rates = f"{ours_rate:.0f} | {blas_rate:.0f} | {ours_rate / blas_rate:.0%}"

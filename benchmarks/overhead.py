@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from commands import PLUGIN, run
 from iree import runtime
-from timing import in_turns
 
 import iree_graft as gr
 
@@ -20,12 +19,12 @@ PROGRAM = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 def main(folder: Path) -> None:
     (folder / "model.mlir").write_text(PROGRAM)
     stock = functools.partial(run, "iree-compile", "model.mlir", "-o", "m.vmfb", *gr.devices()[0].flags, folder=folder)
-    times = in_turns({"stock": stock, "graft": functools.partial(stock, *PLUGIN)}, rounds=10)
+    times = gr.in_turns({"stock": stock, "graft": functools.partial(stock, *PLUGIN)}, rounds=10)
     print(f"compile: stock {times['stock']:.0f} ms, with the plugin {times['graft'] - times['stock']:.0f} ms more")
 
     x, ours = np.ones(4, np.float32), gr.load(folder / "m.vmfb").main
     theirs = runtime.load_vm_flatbuffer_file(str(folder / "m.vmfb"), driver="local-task").main
-    times = in_turns({"graft": lambda: ours(x), "stock": lambda: theirs(x).to_host()})
+    times = gr.in_turns({"graft": lambda: ours(x), "stock": lambda: theirs(x).to_host()})
     print(f"tiny call: {times['graft'] * 1e3:.0f} us, through iree.runtime's wrapper {times['stock'] * 1e3:.0f} us")
 
 

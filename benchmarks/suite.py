@@ -22,7 +22,6 @@ import builds  # noqa: E402
 import numpy as np  # noqa: E402
 import tables  # noqa: E402
 from cases import CASES, Case, work  # noqa: E402
-from timing import in_turns  # noqa: E402
 
 import iree_graft as gr  # noqa: E402
 
@@ -52,7 +51,7 @@ def limits() -> tuple[float, float]:
     """The FLOPs and the bytes that this machine does in a millisecond, by NumPy's BLAS."""
     matrix = np.ones((4096, 4096), np.float32)
     square = matrix[:2048, :2048].copy()
-    times = in_turns({"flops": lambda: square @ square, "bytes": lambda: matrix @ matrix[0]}, rounds=4)
+    times = gr.in_turns({"flops": lambda: square @ square, "bytes": lambda: matrix @ matrix[0]}, rounds=4)
     return 2 * 2048**3 / times["flops"], matrix.nbytes / times["bytes"]
 
 
@@ -81,7 +80,7 @@ def measure(name: str, ours: str, rounds: int) -> dict:
                 engines[engine] = call
             errors[engine] = float(np.abs(result - reference).max() / np.abs(reference).max())
     traffic = sum(array.nbytes for array in (*inputs, reference))
-    return {"times": times | in_turns(engines, rounds), "errors": errors, "traffic": traffic}
+    return {"times": times | gr.in_turns(engines, rounds), "errors": errors, "traffic": traffic}
 
 
 def time_rows(cases: list[Case], ours: str, rounds: int, again: bool) -> None:

@@ -117,7 +117,7 @@ def test_stocks_output_for_vulkan_and_from_python(folder):
     for target, flags in FLAGS.items():
         stock = run("iree-compile", "plain.mlir", *flags).stdout
         assert grafted("plain.mlir", *flags, "--graft-rules=fast").stdout == stock
-        gr.compile("plain.mlir", target=target).save("python.vmfb")
+        gr.compile("plain.mlir", target=target, flags=flags).save("python.vmfb")
         assert (folder / "python.vmfb").read_bytes() == stock
 
 

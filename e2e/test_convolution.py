@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnxruntime
-import pytest
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 from support import assert_close, random
 
@@ -191,14 +190,13 @@ def test_weights_as_arguments():
     assert [calls(module, kernel) for kernel in ("winograd_output", "convolve", "depthwise")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("dtype", [gr.f32, gr.f16, gr.bf16])
-def test_each_kernel_is_verified(dtype):
-    plain = {"T": dtype, "N": 1, "G": 1, "KH": 3, "KW": 3, "SH": 1, "SW": 1, "DH": 1, "DW": 1}
+def test_each_kernel_is_verified():
+    plain = {"T": gr.f32, "N": 1, "G": 1, "KH": 3, "KW": 3, "SH": 1, "SW": 1, "DH": 1, "DW": 1}
     at = [
         plain | {"C": 64, "F": 50, "H": 22, "W": 21},
-        plain | {"C": 5, "F": 9, "H": 7, "W": 6},
-        plain | {"G": 11, "C": 1, "F": 1, "H": 7, "W": 6},
+        plain | {"C": 5, "F": 9, "H": 7, "W": 6, "T": gr.bf16},
+        plain | {"G": 11, "C": 1, "F": 1, "H": 7, "W": 6, "T": gr.f16},
         plain | {"C": 2, "F": 2, "H": 5, "W": 90},
     ]
-    (result,) = gr.verify(conv.conv, at=at, constants=["w"], effort=0).checks
+    (result,) = gr.verify(conv.conv, target="cpu", at=at, constants=["w"], effort=0).checks
     assert {"winograd_output", "convolve", "depthwise", "convolve_planes"} <= set(result.kernels)

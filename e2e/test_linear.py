@@ -293,17 +293,18 @@ def test_the_product_is_added_to_its_init(target):
 
 
 def test_constant_weights_are_packed_once_at_compile_time():
-    w = random(64, 64)
-    text = product("first", 8, 64, 64, weight=w) + product("second", 8, 64, 64, weight=w)
+    w = random(64, 200)
+    text = product("first", 8, 64, 200, weight=w) + product("second", 8, 64, 200, weight=w)
     text = (
         text.replace(dense(w), "dense_resource<w>")
         + f'{{-# dialect_resources: {{builtin: {{w: "0x04000000{w.tobytes().hex()}"}}}} #-}}'
     )
     constants = set()
-    look = gr.ir_pass(on="flow.dispatch")(lambda call: constants.add(str(call.operands[3].owner.attributes["value"])))
+    look = gr.ir_pass(on="arith.constant")(lambda op: constants.add(str(op.attributes["value"])))
     module = gr.compile(text, rules=["fast", look])
     assert [kernel.name for kernel in module.report.kernels] == ["matmul"]
-    assert len(constants) == 1
+    (weights,) = (text for text in constants if "dense_resource" in text)
+    assert "64x200" not in weights
     assert_close(module.second(random(8, 64)), random(8, 64) @ w)
 
 

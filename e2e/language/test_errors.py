@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import marked_line
+from support import BASELINE, marked_line
 
 import iree_graft as gr
 import iree_graft.language as gl
@@ -246,7 +246,7 @@ def python_fails(x: X, y: Y):
 @pytest.mark.parametrize(("function", "message", "target"), CASES)
 def test_error_names_the_line(function, message, target):
     with pytest.raises(gr.KernelError) as caught:
-        gr.kernel(function).run(np.zeros(16, np.float32), target=target)
+        gr.kernel(function).run(np.zeros(16, np.float32), target=target, flags=BASELINE * (target == "vulkan"))
     assert str(caught.value).startswith(marked_line(function) + ":")
     assert message in str(caught.value)
 

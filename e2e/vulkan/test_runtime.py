@@ -101,6 +101,8 @@ def test_a_device_closes_with_its_last_result(vulkan, tmp_path):
     script = """import time, numpy as np, iree_graft as gr
 y = gr.load("m.vmfb", device="vulkan").same(np.arange(4, dtype="f4"))[1:]
 assert y.tolist() == [1, 2, 3]
+y = gr.load("m.vmfb", device="vulkan").same.on_device(y.base)
+assert y.numpy().tolist() == [0, 1, 2, 3]
 del y
 start = time.process_time()
 time.sleep(0.3)

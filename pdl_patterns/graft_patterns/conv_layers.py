@@ -56,14 +56,16 @@ def _winograd(x: ops.Array, w: ops.Array, window: Window, plan: winograd_cpu.Pla
     patches = batch * math.prod(plan.patches(down, across))
     blocks = gl.cdiv(patches, plan.slots)
     slots = gl.cdiv(patches, blocks) if isinstance(patches, int) else plan.slots
-    factors = winograd_cpu.winograd_input(_dense(x), window, plan, B=blocks, POINTS=plan.points, SLOTS=slots)
+    x = _dense(x)
+    factors = winograd_cpu.winograd_input(x, window, plan, B=blocks, POINTS=plan.points, SLOTS=slots)
 
     # Packed first, so that the larger, transformed weights are made in place.
     taps = _panels(w.astype(f32).reshape(filters, x.shape[3], -1).T, plan.tiling.width).transpose(2, 0, 1, 3)
     transform = np.kron(plan.tall.weights(), plan.wide.weights()).astype(np.float32)
     panels = (transform @ taps.reshape(*taps.shape[:2], -1)).reshape(-1, plan.points, *taps.shape[2:])
     sizes = {"N": batch, "DOWN": down, "ACROSS": across, "F": filters}
-    return winograd_cpu.winograd_output(factors, panels, epilogue.reshape(-1, filters), plan, U=epilogue.dtype, **sizes)
+    rows = epilogue.reshape(-1, filters)
+    return winograd_cpu.winograd_output(factors, panels, x, taps, rows, window, plan, U=epilogue.dtype, **sizes)
 
 
 def _panels(matrices: ops.Array, width: int) -> ops.Array:

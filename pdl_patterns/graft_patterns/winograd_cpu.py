@@ -2,6 +2,8 @@
 
 The result is cut into patches, and the patches into blocks. Each point of the transform is then a small matmul, with
 a row for each patch of a block. A block's products never leave the first-level cache.
+
+The transforms would spread a NaN or an infinity over a whole patch, so a block that meets one is computed directly.
 """
 
 import itertools
@@ -19,7 +21,9 @@ from iree_graft import Out, Tensor, f32
 
 T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
-N, H, WIDTH, C, B, POINTS, SLOTS, P, W, R, F, DOWN, ACROSS = gr.dims("N H WIDTH C B POINTS SLOTS P W R F DOWN ACROSS")
+N, H, WIDTH, C, B, POINTS, SLOTS, P, W, TAPS, F, DOWN, ACROSS = gr.dims(
+    "N H WIDTH C B POINTS SLOTS P W TAPS F DOWN ACROSS"
+)
 
 # Costs, in multiply-adds of one vector.
 _FORWARD, _BACKWARD = 30, 20  # of a vector of factors, or of products
@@ -117,7 +121,10 @@ def winograd_input(
 def winograd_output(
     factors: Tensor[f32, B, POINTS, SLOTS, C],
     panels: Tensor[f32, P, POINTS, C, W],
+    x: Tensor[T, N, H, WIDTH, C],
+    taps: Tensor[f32, P, TAPS, C, W],
     epilogue: gr.Epilogue,
+    window: Window,
     plan: Plan,
     y: Out[U, N * DOWN * ACROSS, F],
 ) -> None:
@@ -158,12 +165,27 @@ def winograd_output(
         first = (patch // (down * across) * DOWN + top) * ACROSS + left
         return first, min(DOWN - top, tall.outputs), min(ACROSS - left, wide.outputs)
 
-    def finish(patch: Any, halves: Any, panel: Any) -> None:
+    def directly(patch: Any, halves: Any, panel: Any) -> None:
+        for pixel in range(tall.outputs * wide.outputs):
+            i, j = divmod(pixel, wide.outputs)
+            top = (patch // across % down * tall.outputs + i) * tall.stride - window.before[0]
+            left = (patch % across * wide.outputs + j) * wide.stride - window.before[1]
+            total = gl.full(W, 0.0)
+            for tap in range(TAPS):
+                row, column = top + tap // wide.taps, left + tap % wide.taps
+                for c in range(C):
+                    is_inside = 0 <= row < H and 0 <= column < WIDTH
+                    value = f32(x[patch // (down * across), row, column, c]) if is_inside else f32(0)
+                    total = gl.fma(value, gl.load(taps[panel, tap, c], W), total)
+            gl.store(halves[j, i], total)
+
+    def finish(patch: Any, halves: Any, panel: Any, is_done: Any) -> None:
         first, rows, columns = corner(patch)
 
         def put(v: Any, width: int, masked: bool) -> None:
             for j in range(columns):
-                for i, value in enumerate(backward(tall, [gl.load(halves[j, i, v:], width) for i in range(tall.size)])):
+                line = [gl.load(halves[j, i, v:], width) for i in range(tall.size)]
+                for i, value in enumerate(line[: tall.outputs] if is_done else backward(tall, line)):
                     if i == 0 or i < rows:
                         conv_rows.finish(value, epilogue, y, first + i * ACROSS + j, panel * W + v, F, masked)
 
@@ -173,13 +195,19 @@ def winograd_output(
         for unit in range(*shares.bounds(workgroup, workgroups, B * P)):
             block, panel = unit // P, unit % P
             start, stop = part(block, patches, B)
+            checksum = gl.full(lanes, 0.0)
             for i in range(tall.size):
                 for j in range(wide.size):
                     multiply(block, panel, i * wide.size + j, products[j], stop - start)
                 for slot in range(stop - start):
                     for v in range(0, W, lanes):
                         line = [gl.load(products[j, slot, v:], lanes) for j in range(wide.size)]
-                        for j, value in enumerate(backward(wide, line)):
+                        line = backward(wide, line)
+                        checksum += sum(line[1:], line[0])
+                        for j, value in enumerate(line):
                             gl.store(half[slot, j, i, v:], value)
+            is_spoiled = not gl.isfinite(gl.reduce_sum(checksum))
             for patch in range(start, stop):
-                finish(patch, half[patch - start], panel)
+                if is_spoiled:
+                    directly(patch, half[patch - start], panel)
+                finish(patch, half[patch - start], panel, is_spoiled)

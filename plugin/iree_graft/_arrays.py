@@ -26,6 +26,7 @@ class DeviceArray:
     def __del__(self) -> None:
         if self._on_release is not None:
             self._on_release(self._view)
+        del self._view  # before the device, which may close with this array
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} on {self._device.name}>"

@@ -19,12 +19,13 @@ from iree_graft._operands import Buffer, Extent, Operand, dynamic_sizes, static_
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
 from iree_graft._target import Target, affinity
-from iree_graft._types import DType, index
+from iree_graft._types import DType, i32, index
 from iree_graft.language._narrow import storage_type
 from iree_graft.language._values import Value, cast
 
 # Expands the math that SPIR-V lacks, as the pipelines that IREE picks for its own dispatches do.
 _VULKAN_PASSES = "iree-codegen-math-transform,canonicalize,cse"
+_PUSH_CONSTANTS = 32  # words, which every Vulkan device has
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,28 @@ def dispatch(name: str, identity: Hashable, arguments: Sequence[Argument], body:
     executable: _Executable = scope.cache[key]
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
     scalars = [scalar.scalar for scalar in _scalars(arguments)]
-    return call(executable, executable.workload(scalars), buffers, scalars, target)
+    workload = executable.workload(scalars)
+    if target.is_gpu:
+        _require_few(name, list(dict.fromkeys(scalars)), len(buffers))
+        narrow = {scalar: _retyped(scalar, _passed_as(scalar.type, target)) for scalar in dict.fromkeys(scalars)}
+        scalars = [narrow[scalar] for scalar in scalars]
+    return call(executable, workload, buffers, scalars, target)
+
+
+def _passed_as(type_: ir.Type, target: Target) -> ir.Type:
+    """IREE would give an index two push constants, although it has 32 bits on the device."""
+    return i32.mlir if target.is_gpu and type_ == index.mlir else type_
+
+
+def _retyped(scalar: ir.Value, type_: ir.Type) -> ir.Value:
+    return scalar if scalar.type == type_ else ir.Operation.create("arith.index_cast", [type_], [scalar]).result
+
+
+def _require_few(name: str, scalars: Sequence[ir.Value], buffers: int) -> None:
+    """Too many push constants would fail only when the module loads. A run-time offset takes two."""
+    words = sum(2 if getattr(scalar.type, "width", 0) == 64 else 1 for scalar in scalars)
+    if words + buffers * (2 if any(scalar.type == index.mlir for scalar in scalars) else 1) > _PUSH_CONSTANTS:
+        raise _scope.NoMatch(f"'{name}' has more run-time sizes and scalars than Vulkan's push constants may hold")
 
 
 def call(
@@ -164,13 +186,18 @@ class _Executable(Executable):
         inputs = sum(buffer.tensor is not None for buffer in buffers)
         scalars = _scalars(arguments)
         binding = ir.Type.parse("!stream.binding")
-        types = [binding] * inputs + [scalar.scalar.type for scalar in scalars] + [binding] * (len(buffers) - inputs)
+        target = self._scope.find_target()
+        passed = [_passed_as(scalar.scalar.type, target) for scalar in scalars]
+        types = [binding] * inputs + passed + [binding] * (len(buffers) - inputs)
         function = func.FuncOp(self.symbol, (types, []))
         block = function.add_entry_block()
         parameters = list(block.arguments)
-        own_scalars = parameters[inputs : inputs + len(scalars)]
-        next_scalar, next_input, next_output = map(iter, (own_scalars, parameters, parameters[inputs + len(scalars) :]))
+        next_input, next_output = iter(parameters), iter(parameters[inputs + len(scalars) :])
         with ir.InsertionPoint(block):
+            own_scalars = [
+                _retyped(given, own.scalar.type) for own, given in zip(scalars, parameters[inputs:], strict=False)
+            ]
+            next_scalar = iter(own_scalars)
             bound: list[BoundBuffer | Value] = []
             for argument in arguments:
                 if isinstance(argument, Value):
@@ -179,14 +206,14 @@ class _Executable(Executable):
                 shape = tuple(
                     size if isinstance(size, int) else Value.size(next(next_scalar)) for size in argument.shape
                 )
-                storage = storage_type(argument.dtype, self._scope.find_target())
+                storage = storage_type(argument.dtype, target)
                 view = _view(next(next_output if argument.tensor is None else next_input), storage, shape)
                 bound.append(BoundBuffer(view, argument.dtype, storage, shape, argument.written))
             launch = body(bound)
             counts = [cast(count, index).scalar for count in launch.workgroups]
             func.ReturnOp([])
         self._keep_grid(own_scalars, counts)
-        if (target := self._scope.find_target()).alternatives:
+        if target.alternatives:
             function.attributes[ONLY_FOR] = ir.StringAttr.get(target.kind)
         if target.is_gpu:
             # Without this IREE picks a workgroup size of its own, and the results are silently wrong.

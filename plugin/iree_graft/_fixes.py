@@ -9,6 +9,7 @@ SHADERS = "graft.shaders"
 LIBRARIES = "graft.libraries"  # holds the linker's arguments
 WORDS = "graft.whole_words"
 TIES = "graft.ties"
+LOOPS = "graft.loops"
 TARGETS = "graft.several_targets"
 ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that it is built for
 

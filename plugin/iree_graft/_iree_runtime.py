@@ -143,9 +143,7 @@ class Device:
         # The bindings' own read-back imports host memory, which lavapipe refuses.
         staging = self._allocator.allocate_buffer(_HOST_MEMORY, _STAGING, size)
         self._copy(view.get_buffer(), 0, staging, 0, size).wait(1)
-        array = staging.map().asarray(shape, dtype)
-        weakref.finalize(array, id, self).atexit = False  # its memory is the device's, which must stay open
-        return array
+        return staging.map().asarray(shape, dtype).copy()  # the result may outlive the device and its pool
 
     def _copy(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> Any:
         """Start a copy. The semaphore is 1 when it is done."""

@@ -34,6 +34,9 @@ class Session:
         self._lock = threading.Lock()  # an IREE context takes one call at a time
         self._started: tuple[_iree_runtime.Device, Any, threading.Lock] | None = None
 
+    def __del__(self) -> None:
+        self.spares.clear()  # before the device, which may close with this module
+
     def start(self) -> tuple[_iree_runtime.Device, Any, threading.Lock]:
         if self._started is None:
             with self._lock:

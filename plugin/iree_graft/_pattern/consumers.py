@@ -90,8 +90,8 @@ class Chain:
                 continue
             own = [at.get(subscript.loop, Index()) for subscript in row]
             for subscript, size in zip(row, program.shape(operand), strict=True):
-                if subscript.loop is not None:
-                    sizes.equate(size, shape[loops.index(subscript.loop)])
+                if subscript.loop is not None:  # the first name stays, and that must be the one that the match has
+                    sizes.equate(*(size, shape[loops.index(subscript.loop)])[:: 1 if operand in self.positions else -1])
             if operand not in self.positions:
                 known[argument] = self._input(program.read(operand, own), index)
             elif axes_of(own) == axes_of(index) and sizes.normal(total(shape)) == sizes.normal(

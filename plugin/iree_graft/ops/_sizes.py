@@ -34,6 +34,7 @@ def loop(start: Any, stop: Any, step: Callable[[Any, Array], Array], state: Arra
     from iree.compiler import ir
     from iree.compiler.dialects import flow, scf, util
 
+    from iree_graft import _fixes, _scope
     from iree_graft._build.builder import Builder
     from iree_graft._types import index
     from iree_graft._view.shapes import Source
@@ -42,6 +43,8 @@ def loop(start: Any, stop: Any, step: Callable[[Any, Array], Array], state: Arra
     def like_state(value: ir.Value) -> Array:
         return Array("input", (), value, state.shape, state.dtype)
 
+    scope = _scope.current("ops.loop")
+    scope.on_commit(lambda: _fixes.request(scope.module, _fixes.LOOPS))
     builder = Builder()
     first, last, one = (cast(builder.size(size), index).scalar for size in (start, stop, 1))
     initial = builder.value(state)
