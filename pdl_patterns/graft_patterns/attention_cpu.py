@@ -12,7 +12,7 @@ import iree_graft as gr
 import iree_graft.language as gl
 from graft_patterns import shares, tile
 from graft_patterns.tile import Tiling
-from iree_graft import Out, Strided, boolean, f32, i32, ops
+from iree_graft import Out, Strided, boolean, f32, i32, index, ops
 
 F = TypeVar("F", bound=Any)
 B, H, G, S, T, D, E, ROOMS, LINES, W = gr.dims("B H G S T D E ROOMS LINES W")
@@ -123,6 +123,11 @@ def _visible_keys(head: _Head, top: Any, bottom: Any, lanes: int) -> Any:
     return keys
 
 
+def _first_key() -> Any:
+    """A run-time 0 if there are several blocks, or the `while` over them would unroll."""
+    return 0 if isinstance(T, int) and T <= _KEYS else index(0)
+
+
 def _keys_needed(head: _Head, keys: Any, highest: Any) -> Any:
     """A row whose every bias is the lowest finite number hides nothing: it weighs all keys alike."""
     return keys if head.bias is None else gl.where(highest < _LOWEST / 2, T, keys)
@@ -160,7 +165,7 @@ def _many_queries(head: _Head, top: Any, scores: Any, room: Any, tiling: Tiling)
         gl.store(results[e], gl.full(W, 0.0))
     highest = [gl.full(lanes, _LOWEST) for _ in range(vectors)]
     totals = [gl.full(lanes, 0.0) for _ in range(vectors)]
-    start, keys = 0, _visible_keys(head, top, min(top + W, S * G), lanes)
+    start, keys = _first_key(), _visible_keys(head, top, min(top + W, S * G), lanes)
     while start < keys:
         start = max(start, 0)
         count = min(keys - start, _KEYS)
@@ -271,7 +276,7 @@ def _one_query(head: _Head, row: Any, scores: Any, room: Any, lanes: int) -> Non
     for i in range(chunks * vectors):
         gl.store(room[i], gl.full(lanes, 0.0))
     highest, total = f32(_LOWEST), gl.full(lanes, 0.0)
-    start, keys = 0, _visible_keys(head, row, row + 1, lanes)
+    start, keys = _first_key(), _visible_keys(head, row, row + 1, lanes)
     while start < keys:
         start = max(start, 0)
         count = min(keys - start, _KEYS)

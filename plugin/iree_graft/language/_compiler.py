@@ -24,7 +24,7 @@ from iree_graft.language._control import Variables
 from iree_graft.language._expressions import Expressions, unrolled
 from iree_graft.language._frames import Function
 from iree_graft.language._loops import MAX_UNROLLED, Range, RunTimeLoop
-from iree_graft.language._state import Slot
+from iree_graft.language._state import Slot, can_reach
 from iree_graft.language._values import Value, cast
 
 MAX_STATEMENTS = 200_000
@@ -186,7 +186,7 @@ class _Interpreter(Expressions):
 
     def _store(self, holder: Any, key: Any, value: Any) -> None:
         context = _context.current()
-        if context.depth and not isinstance(holder, Array) and not _control.is_tracked(holder, self.roots):
+        if context.depth and not isinstance(holder, Array) and not can_reach(holder, self.roots):
             raise Mistake(
                 "under a run-time loop or condition, only the kernel's own lists and dicts can be assigned to"
             )

@@ -34,6 +34,7 @@ class Context:
     spread: bool = False  # whether each vector lane is one iteration of the parallel loop
     divergent: bool = False  # whether the lanes may be on different sides of an `if`
     allocations: list[tuple[bool, int, ir.Operation]] = field(default_factory=list)  # shared?, bytes, op
+    constants: dict[Any, ir.Value] = field(default_factory=dict)
 
 
 _current: ContextVar[Context | None] = ContextVar("kernel", default=None)

@@ -250,8 +250,3 @@ def peek(expression: Callable[[], Any], roots: Sequence[Any]) -> Any:
     snapshot.undo()
     erase_now(draft)
     return value
-
-
-def is_tracked(holder: Any, roots: Sequence[Any]) -> bool:
-    """Whether an assignment to an entry of `holder` would be carried through control flow."""
-    return holder in Snapshot(roots)

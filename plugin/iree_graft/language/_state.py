@@ -20,6 +20,7 @@ class Unset:
 
 
 MISSING = Unset("it has no value on every path that leads here")
+_PLAIN = frozenset((Value, int, float, bool, type(None)))  # the commonest things that hold nothing
 
 
 class Captures:
@@ -54,9 +55,10 @@ class Snapshot:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self._roots = list(roots)
-        self._saved = {id(holder): (holder, holder.copy()) for holder in _holders(self._roots)}
+        holders = list(_holders(self._roots))
+        self._saved = {key: (holder, holder.copy()) for key, holder in _by_id(holders).items()}
         # Lists that control flow cannot pass on as copies, because a write to one would be lost to the other.
-        self.entangled: dict[int, Any] = _shared(self._roots)
+        self.entangled: dict[int, Any] = _shared(holders)
 
     def __contains__(self, holder: object) -> bool:
         return id(holder) in self._saved
@@ -64,7 +66,7 @@ class Snapshot:
     def undo(self) -> dict[Slot, Any]:
         """Put the contents back, and return what had been assigned since."""
         changes: dict[Slot, Any] = {}
-        self.entangled |= _shared(self._roots)
+        self.entangled |= _shared(list(_holders(self._roots)))
         for holder, before in self._saved.values():
             if len(holder) != len(before) if isinstance(holder, list) else before.keys() - holder.keys():
                 self._restore(holder, before)
@@ -92,19 +94,28 @@ def _holders(roots: Iterable[Any]) -> Iterator[Any]:
     seen, pending = set(), list(roots)
     while pending:
         item = pending.pop()
+        if type(item) in _PLAIN:
+            continue
         if isinstance(item, tuple):
             pending += item
         elif isinstance(item, Captures):
             pending += item.captured()
-        elif isinstance(item, list | dict):
+        elif isinstance(item, (list, dict)):
             yield item
             if id(item) not in seen:
                 seen.add(id(item))
                 pending += item.values() if isinstance(item, dict) else item
 
 
-def _shared(roots: Iterable[Any]) -> dict[int, Any]:
-    holders = list(_holders(roots))
+def _by_id(holders: Sequence[Any]) -> dict[int, Any]:
+    return dict(zip(map(id, holders), holders, strict=True))
+
+
+def can_reach(holder: Any, roots: Sequence[Any]) -> bool:
+    return any(found is holder for found in _holders(roots))
+
+
+def _shared(holders: Sequence[Any]) -> dict[int, Any]:
     counts = Counter(map(id, holders))
     return {id(holder): holder for holder in holders if counts[id(holder)] > 1}
 

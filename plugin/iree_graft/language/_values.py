@@ -1,5 +1,6 @@
 """Run-time values, and conversions between their types."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -11,16 +12,23 @@ from iree_graft._types import DTYPES, DType, boolean, f32, i32, i64, index
 from iree_graft.language import _context
 from iree_graft.language._context import Mistake
 
+_NUMBERS = (int, float, np.number, np.bool_)
+
 
 def _forward(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: "Value", *others: Any) -> Any:
-        from iree_graft.language._operators import OPERATORS
-
-        if not all(is_operand(other) for other in others):
+        if not all(map(is_operand, others)):
             return NotImplemented
-        return OPERATORS[name](*others, self) if reflected else OPERATORS[name](self, *others)
+        return _operators()[name](*others, self) if reflected else _operators()[name](self, *others)
 
     return method
+
+
+@functools.cache
+def _operators() -> dict[str, Callable[..., "Value"]]:
+    from iree_graft.language._operators import OPERATORS
+
+    return OPERATORS
 
 
 class Value:
@@ -93,7 +101,7 @@ class Value:
 
 
 def is_number(thing: object) -> bool:
-    return isinstance(thing, int | float | np.number | np.bool_)
+    return isinstance(thing, _NUMBERS)
 
 
 def is_operand(thing: object) -> bool:
@@ -152,6 +160,16 @@ def _narrowed(value: Value, dtype: DType) -> Value:
 
 
 def _literal(number: Any, dtype: DType) -> Value:
+    """A kernel makes each constant once, at its start: they would be a third of its ops."""
+    if (context := _context.active()) is None:
+        made = _constant(number, dtype)
+    elif (made := context.constants.get(key := (dtype, repr(number)))) is None:
+        with ir.InsertionPoint.at_block_begin(context.entry):
+            made = context.constants[key] = _constant(number, dtype)
+    return Value((made,), dtype, natural=dtype is index and number >= 0)
+
+
+def _constant(number: Any, dtype: DType) -> ir.Value:
     if not dtype.bits:
         raise Mistake(f"a {dtype} cannot meet a number")
     (type_,) = part_types(dtype, None)
@@ -168,8 +186,7 @@ def _literal(number: Any, dtype: DType) -> Value:
             raise Mistake(f"{number} does not fit in {dtype}" + (f", which has {bits} bits here" * (dtype is index)))
         number, bits = int(number), dtype.carrier.bits
         attribute = ir.IntegerAttr.get(type_, number - (1 << bits) if number >> bits - 1 > 0 else number)
-    natural = dtype is index and number >= 0
-    return Value((create("arith.constant", type_, (), {"value": attribute}),), dtype, natural=natural)
+    return create("arith.constant", type_, (), {"value": attribute})
 
 
 def cast(value: Any, dtype: DType) -> Value:
