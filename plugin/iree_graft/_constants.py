@@ -77,7 +77,10 @@ def _resource(attribute: ir.DenseResourceElementsAttr, dtype: np.dtype[Any]) -> 
     holder.write_bytecode(SimpleNamespace(write=pieces.append))
     data = pieces[-5]  # two sections follow it, each a header and its contents
     shape = attribute.type.shape
-    return np.frombuffer(data, dtype).reshape(shape) if len(data) == math.prod(shape) * dtype.itemsize else None
+    # A resource that was left out has no piece, and another small one may have its length.
+    if len(data) != math.prod(shape) * dtype.itemsize or (len(data) < 4096 and data.hex().upper() not in str(holder)):
+        return None
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 def constant(array: Any) -> ir.Value:

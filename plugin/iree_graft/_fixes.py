@@ -11,6 +11,7 @@ WORDS = "graft.whole_words"
 TIES = "graft.ties"
 LOOPS = "graft.loops"
 TARGETS = "graft.several_targets"
+STAND_IN = "codegen.body"  # the op in the place of a body that is set aside
 ONLY_FOR = "graft.only_for"  # on a kernel's function: the kind of target that it is built for
 
 

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 
 from iree_graft import _fixes
+from iree_graft._apply import Printing
 from iree_graft._onnx import INPUT_NAMES
+from iree_graft._phases import PHASES, position
 from iree_graft._progress import Progress
 from iree_graft._scope import Scope
 from iree_graft._target import has_hal_phases
@@ -92,12 +94,28 @@ def _needs_offsets(job: Job) -> bool:
     return (job.came_with_executables or changed or job.progress.plan.flatten_all) and job.has_hal_phases
 
 
+def _can_set_aside(job: Job) -> bool:
+    """Whether nobody looks at the module before the stream phase is done."""
+    plan, between = job.progress.plan, PHASES[position("input") + 1 : position("stream") + 1]
+    is_watched = (
+        plan.dump_folder or plan.printing != Printing() or any(plan.phase_of(step) in between for step in plan.steps)
+    )
+    return (
+        bool(job.scope.executables)
+        and not is_watched
+        and plan.mode == "std"
+        and position(plan.last) >= position("stream")
+    )
+
+
 _HOOKS = (
     Hook(_FIRST, _needs_offsets, _on_module("_offsets.protect")),
     Hook("input", _needs_declarations, _on_job("_reflection.declare")),
+    Hook("input", _can_set_aside, _on_job("_set_aside.take_out")),
     Hook("preprocessing", _is_for_vulkan, _on_job("_mends.attention.mend")),
     Hook("flow", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.copy_slices")),
     Hook("flow", _asks_for(_fixes.TIES), _on_module("_ties.protect_ties")),
+    Hook("stream", lambda job: _fixes.STAND_IN in job.scope.cache, _on_job("_set_aside.put_back")),
     Hook("stream", _asks_for(_fixes.LOOPS), _on_module("_loop_state.keep")),
     Hook("stream", _needs_declarations, _on_job("_reflection.describe_arguments")),
     Hook("stream", _is_for_vulkan, _on_job("_mends.replay.mend")),
