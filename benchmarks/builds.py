@@ -59,7 +59,7 @@ def _version(engine: str) -> str:
     """Changes whenever the module would."""
     digest = hashlib.sha256(repr((metadata.version("iree-base-compiler"), RECIPES.get(engine))).encode())
     for package in (gr, graft_patterns, graft_transforms) if engine not in RECIPES else ():
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+        for path in sorted(Path(package.__file__).parent.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -14,7 +14,7 @@ from iree.compiler.dialects import flow, func, iree_codegen, memref, stream, uti
 from graft_transforms.codegen import ExtractStridedMetadataOp
 from iree_graft import _scope
 from iree_graft._constants import is_run_time
-from iree_graft._fixes import ONLY_FOR, TARGETS, TIES, request
+from iree_graft._fixes import CHECKS, ONLY_FOR, TARGETS, TIES, request
 from iree_graft._operands import Buffer, Extent, Operand, dynamic_sizes, static_sizes
 from iree_graft._report import KernelReport
 from iree_graft._scope import Scope
@@ -117,6 +117,8 @@ def call(
         workload[0] = util.OptimizationBarrierOp([index.mlir], workload[:1]).result
 
     operands = [Operand(buffer, target) for buffer in buffers]
+    if any(operand.dims for operand in operands):
+        scope.on_commit(lambda: request(scope.module, CHECKS))
     if allocate:
         for operand in operands:
             operand.allocate()

@@ -9,6 +9,7 @@ SHADERS = "graft.shaders"
 LIBRARIES = "graft.libraries"  # holds the linker's arguments
 WORDS = "graft.whole_words"
 TIES = "graft.ties"
+CHECKS = "graft.dynamic_sizes"
 LOOPS = "graft.loops"
 TARGETS = "graft.several_targets"
 STAND_IN = "codegen.body"  # the op in the place of a body that is set aside

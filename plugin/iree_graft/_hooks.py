@@ -115,6 +115,7 @@ _HOOKS = (
     Hook("preprocessing", _is_for_vulkan, _on_job("_mends.attention.mend")),
     Hook("flow", _asks_for(_fixes.SHADERS), _on_module("_outside.shader_executable.copy_slices")),
     Hook("flow", _asks_for(_fixes.TIES), _on_module("_ties.protect_ties")),
+    Hook("flow", _asks_for(_fixes.CHECKS), _on_module("_checks.gather")),
     Hook("stream", lambda job: _fixes.STAND_IN in job.scope.cache, _on_job("_set_aside.put_back")),
     Hook("stream", _asks_for(_fixes.LOOPS), _on_module("_loop_state.keep")),
     Hook("stream", _needs_declarations, _on_job("_reflection.describe_arguments")),
