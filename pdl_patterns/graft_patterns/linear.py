@@ -13,6 +13,7 @@ from graft_patterns import definitions
 from iree_graft.ops import Array
 
 _SHALLOWEST, _MANY_RESULTS = 5, 1 << 16
+_TALL = 128  # rows that pay for transposing a few columns
 _MANY_ROWS = 1024  # they pay for a pass that packs the weights
 
 
@@ -37,7 +38,8 @@ def _on_cpu(x: Array, w: Array, epilogue: gr.Epilogue, target: gr.Target) -> Arr
         return isinstance(size, int) and size <= matmul_unpacked.FEW_ROWS
 
     _, rows, columns = epilogue.shape
-    if is_few(columns) and not (is_few(rows) and rows <= columns):  # type: ignore[operator]
+    is_tall = not isinstance(rows, int) or rows > (1 if columns == 1 else _TALL)
+    if is_few(columns) and is_tall:
         # A matrix times a few vectors: the matrix is what streams past.
         return matmul_unpacked.multiply(w.mT, x.mT, epilogue.transpose(0, 2, 1), target).mT
     packs = w.is_constant or (isinstance(rows, int) and rows >= _MANY_ROWS and w.is_contiguous)

@@ -19,6 +19,7 @@ T = TypeVar("T", bound=Any)
 U = TypeVar("U", bound=Any)
 A, P, Q, S, CP, CQ = gr.dims("A P Q S CP CQ")
 
+_AHEAD = 1024  # elements; memory's latency is longer than a short line takes
 _LOWEST = -3.4028234663852886e38  # not -inf, so that a chunk that is wholly masked sums to 0
 
 
@@ -157,11 +158,10 @@ def normalize_lines(
 
         def summands(spot: Spot) -> list[Any]:
             found = term(spot)
-            walk.prefetch(x, spot, 1)
+            walk.prefetch(x, spot, 1, _AHEAD)
+            walk.prefetch(y, spot, 0, _AHEAD)
             if stashes:
                 walk.store(y, spot, found)
-            else:
-                walk.prefetch(y, spot, 0)
             return norm.summands(found)
 
         scaling = norm.scaling(norm.summing(walk).reduce(SUM, f32(0), summands, norm.sums), count)

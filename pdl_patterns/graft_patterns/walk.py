@@ -68,10 +68,10 @@ class Walk(NamedTuple):
         elif self.is_active and self.member == 0:
             array[self._place(position)] = value
 
-    def prefetch(self, array: Any, spot: Spot, units: int) -> None:
-        """Ask for this spot of the unit that many further on."""
+    def prefetch(self, array: Any, spot: Spot, units: int, beyond: int) -> None:
+        """Ask for this spot of the unit that many further on; along a line, for that many elements beyond it."""
         outer, middle, last = self._place(spot.position)
-        ahead = last + units * (spot.width if self.plan.across else self.plan.chunk)
+        ahead = last + (units * spot.width if self.plan.across else units * self.plan.chunk + beyond)
         _prefetch(array, outer, middle, ahead, spot.width)
 
     def _look_ahead(self, array: Any, spot: Spot) -> None:
