@@ -40,7 +40,7 @@ def _parts(batch: Any, rows: Any, depth: Any, columns: Any) -> int:
     """Memory is fastest in long runs, so for few rows the cores share out whole rows of K x N weights."""
     if not all(isinstance(size, int) for size in (batch, rows, depth, columns)) or rows > FEW_ROWS:
         return 1
-    return min(depth // (32 * rows), 32 // batch) if depth * columns >= _WORTH_SPLITTING else 1
+    return min(depth // (32 * rows), 16 // batch) if depth * columns >= _WORTH_SPLITTING else 1
 
 
 @gr.kernel
@@ -148,6 +148,7 @@ def _streams(x: Any, w: Any, count: Any, sums: Any, lanes: int) -> None:
             def update(j: Any, masked: bool, rows: Any = rows, elements: Any = elements) -> None:
                 totals = [gl.load(sums[row, j:], lanes) for row in rows]
                 for k, column in enumerate(elements):
+                    gl.prefetch(w[first + k, j + 8 * _LINE :])
                     weights = f32(gl.load(w[first + k, j:], lanes, masked=masked))
                     totals = [gl.fma(element, weights, total) for element, total in zip(column, totals, strict=True)]
                 for row, total in zip(rows, totals, strict=True):
