@@ -51,4 +51,5 @@ class Log:
             message
             for message in messages
             if "Validation Error" in message and not (excused and re.search(excused, message))
+            if "unknown VkStructureType" not in message  # the layer is older than the driver
         ]

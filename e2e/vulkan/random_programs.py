@@ -268,6 +268,22 @@ def pad(p, x):
     return Value(p.emit(text), sizes, array)
 
 
+def join(p, x):
+    if not x.sizes or any(size.name for size in x.sizes):
+        return None
+    axis = p.pick((len(x.sizes) - 1, int(p.random.integers(len(x.sizes)))))
+    before, after = (
+        p.argument([Size(int(p.random.integers(1, 7))) if n == axis else size for n, size in enumerate(x.sizes)])
+        for _ in range(2)
+    )
+    array = np.concatenate([before.array, x.array, after.array], axis)
+    sizes, (names, types) = (
+        tuple(map(Size, array.shape)),
+        (", ".join(getattr(value, part) for value in (before, x, after)) for part in ("name", "type")),
+    )
+    return Value(p.emit(f"tensor.concat dim({axis}) {names} : ({types}) -> {tensor_type(sizes)}"), sizes, array)
+
+
 def cut(p, x):
     if not x.sizes or any(size.name for size in x.sizes):
         return None
@@ -306,6 +322,7 @@ STEPS = (
     round_trip,
     gather,
     pad,
+    join,
     cut,
     scan,
 )

@@ -51,6 +51,22 @@ JOIN = """func.func @join(%x: tensor<8xf32>, %y: tensor<8xf32>) -> tensor<16xf32
   %z = tensor.concat dim(0) %x, %y : (tensor<8xf32>, tensor<8xf32>) -> tensor<16xf32>
   return %z : tensor<16xf32>
 }"""
+SHIFTED = """func.func @shifted(%x: tensor<8x32xf32>, %w: tensor<32x48xf32>) -> (tensor<8x52xf32>, tensor<8x16xf32>) {
+  %one = arith.constant 1.0 : f32
+  %a = arith.constant dense<0.0> : tensor<8x48xf32>
+  %b = arith.constant dense<0.0> : tensor<8x16xf32>
+  %p = linalg.matmul ins(%x, %w : tensor<8x32xf32>, tensor<32x48xf32>) outs(%a : tensor<8x48xf32>) -> tensor<8x48xf32>
+  %y = tensor.pad %p low[0, 2] high[0, 2] { ^bb0(%i: index, %j: index): tensor.yield %one : f32 }
+      : tensor<8x48xf32> to tensor<8x52xf32>
+  %v = tensor.extract_slice %w[0, 3] [32, 16] [1, 1] : tensor<32x48xf32> to tensor<32x16xf32>
+  %z = linalg.matmul ins(%x, %v : tensor<8x32xf32>, tensor<32x16xf32>) outs(%b : tensor<8x16xf32>) -> tensor<8x16xf32>
+  return %y, %z : tensor<8x52xf32>, tensor<8x16xf32>
+}"""
+ONTO = """func.func @onto(%x: tensor<29x6xf32>, %y: tensor<32xf32>) -> tensor<29xf32> {
+  %start = tensor.extract_slice %y[3] [29] [1] : tensor<32xf32> to tensor<29xf32>
+  %z = linalg.reduce { arith.addf } ins(%x : tensor<29x6xf32>) outs(%start : tensor<29xf32>) dimensions = [1]
+  return %z : tensor<29xf32>
+}"""
 WIDE = """func.func @wide(%x: tensor<64xi64>, %y: tensor<32x64xf32>) -> tensor<32x64xf32> {
   %z = linalg.generic {iterator_types = ["parallel", "parallel"], indexing_maps = [affine_map<(i, j) -> (j)>,
         affine_map<(i, j) -> (i, j)>]} ins(%x : tensor<64xi64>) outs(%y : tensor<32x64xf32>) {
@@ -84,7 +100,7 @@ def mended(vulkan, tmp_path_factory):
     """Through the plugin flag, for IREE's default target."""
     folder = tmp_path_factory.mktemp("mended")
     (folder / "m.mlir").write_text(
-        "\n".join([centred("columns", 19, 41), DEPTHWISE, DEEP, JOIN, WIDE, NARROW, BYTES, HALVES])
+        "\n".join([centred("columns", 19, 41), DEPTHWISE, DEEP, JOIN, SHIFTED, ONTO, WIDE, NARROW, BYTES, HALVES])
     )
     command = ["iree-compile", PLUGIN, "--graft-report=r.json", "--iree-hal-target-device=vulkan", "m.mlir", "-o", "m"]
     assert subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr == ""
@@ -92,7 +108,7 @@ def mended(vulkan, tmp_path_factory):
 
 
 def test_the_report_lists_the_mends(mended):
-    assert {mend["kind"] for mend in mended[1]} == {"race", "replay", "fallback", "words", "narrow", "f16"}
+    assert {mend["kind"] for mend in mended[1]} == {"race", "replay", "fallback", "words", "narrow", "f16", "slice"}
     assert all(mend["location"].startswith("m.mlir:") for mend in mended[1])
 
 
@@ -119,6 +135,19 @@ def test_copies_alone_use_the_buffers_of_each_call(mended):
     results = [mended[0].join.on_device(*pair) for pair in given]  # all alive, so no buffer is used twice
     for pair, result in zip(given, results, strict=True):
         np.testing.assert_array_equal(result, pair.ravel())
+
+
+def test_vectors_at_an_odd_offset(mended):
+    x, w = random(8, 32), random(32, 48)
+    padded, part = mended[0].shifted(x, w)
+    assert_close(padded, np.pad(x @ w, [(0, 0), (2, 2)], constant_values=1))
+    assert_close(part, x @ w[:, 3:19])
+
+
+def test_a_reduction_that_starts_from_a_slice(mended):
+    x, y = random(29, 6), random(32)
+    assert_close(mended[0].onto(x, y), y[3:] + x.sum(1))
+    assert any(mend["detail"].startswith("onto") and mend["kind"] == "fallback" for mend in mended[1])
 
 
 def test_vectors_of_an_emulated_type(mended):

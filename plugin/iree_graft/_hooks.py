@@ -123,6 +123,7 @@ _HOOKS = (
     Hook("executable-sources", _asks_for(_fixes.TARGETS), _on_module("_placement.empty_idle_variants")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.words.find")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.reductions.mend")),
+    Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.slices.mend")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.narrow.mend")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.halves.mend")),
     Hook("executable-configurations", _is_for_vulkan, _on_job("_mends.races.mend")),

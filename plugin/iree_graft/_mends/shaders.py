@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from iree.compiler import ir, passmanager
 from iree.compiler.dialects import iree_codegen
 
-from iree_graft import _walk
+from iree_graft import _hal, _walk
 from iree_graft._fixes import children
 from iree_graft._locations import describe
 from iree_graft._report import Mend
@@ -98,6 +98,7 @@ def use_loops(function: ir.Operation) -> bool:
     root = next((op for op in reversed(structured) if not all(_loops(op))), structured[-1])
     for op in configured:
         del op.attributes["lowering_config"]
+    _start_from_a_copy(root)
     parallel = [loop for loop, is_parallel in enumerate(_loops(root)) if is_parallel]
     by_thread = [int(loop in parallel[-1:]) for loop in range(max(parallel, default=-1) + 1)]
     by_workgroup = [_THREADS if is_last else int(loop in parallel) for loop, is_last in enumerate(by_thread)]
@@ -105,6 +106,21 @@ def use_loops(function: ir.Operation) -> bool:
     root.attributes["lowering_config"] = ir.Attribute.parse(f"#iree_codegen.lowering_config<tile_sizes = {tiles}>")
     configure(function, DISTRIBUTE, [_THREADS if parallel else 1, 1, 1])
     return True
+
+
+def _start_from_a_copy(op: ir.Operation) -> None:
+    """IREE cannot deal out a reduction that starts from a part of a buffer, or that ends in one."""
+    from iree.compiler.dialects import linalg, tensor
+
+    start = op.operands[len(op.operands) - 1]
+    source = _walk.producer(start)
+    if source is not None and source.name.endswith("tensor.load") and not all(_loops(op)):
+        with ir.InsertionPoint(op), op.location:
+            sizes = [
+                size if size >= 0 else tensor.dim(start, _hal.index(at)) for at, size in enumerate(start.type.shape)
+            ]
+            copy = linalg.copy(start, outs=[tensor.empty(sizes, start.type.element_type)])
+        op.operands[len(op.operands) - 1] = copy
 
 
 def _loops(op: ir.Operation) -> list[bool]:
