@@ -4,6 +4,7 @@ import subprocess
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 from iree.compiler import ir
@@ -154,3 +155,19 @@ def test_files_as_people_have_them(tmp_path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(gr.UsageError, match="outside"):
         gr.compile(path)
+
+
+def test_a_model_with_dynamic_sizes_is_one_submission(target):
+    """IREE would end a command buffer at each check of a size. A transpose has two sizes that turn out to be one."""
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+      main (float[a, b] x, float[c, d] y, float[e, f] z) => (float[b, a] r) {
+        p = MatMul(x, y)  s = Add(p, z)  n = Softmax(s)  q = MatMul(n, y)  m = Add(q, x)  r = Transpose(m) }""")
+    submissions = []
+    count = gr.ir_pass(on="stream.cmd.execute", phase="stream")(submissions.append)
+    module = gr.compile(model, rules=["fast", count], target=target)
+    assert len(submissions) == 1
+    x, y = random(130, 67), random(67, 67) / 8
+    powers = np.exp(x @ y + x)
+    assert_close(module(x, y, x), (powers / powers.sum(1, keepdims=True) @ y + x).T)
+    with pytest.raises(gr.DeviceError):
+        module(x, y, x[1:])

@@ -11,14 +11,27 @@ from iree_graft import _walk
 from iree_graft._fixes import children
 
 _EQUAL, _UNEQUAL = 0, 1  # predicates of arith.cmpi
-_CAN_WAIT = ("flow.dispatch", "flow.tensor.", "util.global.load", "util.assume", "util.optimization_barrier", "tensor.")
+_BARRIER = "util.optimization_barrier"
+_CAN_WAIT = ("flow.dispatch", "flow.tensor.", "util.global.load", "util.assume", _BARRIER, "tensor.")
 
 
 def gather(module: ir.Operation) -> None:
     """After the flow phase."""
     for function in children(module, "util.func"):
+        for op in _walk.nested(function):
+            if op.name == "flow.dispatch" and not op.attributes["entry_points"][0].value[0].startswith("graft_"):
+                _keep_apart(op)
         for block in function.regions[0]:
             _gather(block)
+
+
+def _keep_apart(dispatch: ir.Operation) -> None:
+    """IREE merges two values of a workload that turn out to be one, and then launches too few workgroups."""
+    if len(workload := list(dispatch.opview.workload)) > 1:
+        with ir.InsertionPoint(dispatch), dispatch.location:
+            barrier = ir.Operation.create(_BARRIER, [value.type for value in workload], workload)
+        for position, value in enumerate(barrier.results):
+            dispatch.operands[position] = value
 
 
 def _gather(block: ir.Block) -> None:
@@ -42,6 +55,7 @@ def _gather(block: ir.Block) -> None:
             if len(pair := sorted(_equated(op), key=lambda value: order.get(value, -1))) == 2:
                 same[pair[1]] = pair[0]
         is_arithmetic = name.startswith(("arith.", "hal.buffer_view.dim"))
+        is_arithmetic |= name == _BARRIER and all(isinstance(value.type, ir.IndexType) for value in op.results)
         if (is_check or is_arithmetic) and late.isdisjoint(op.operands):
             if first is not None:  # in their order, since one may guard a division
                 op.move_before(first)
