@@ -215,7 +215,14 @@ def test_split_input_from_standard_input():
     assert b"within split at <stdin>" in done.stderr
 
 
-@pytest.mark.parametrize("phase", ["input", "flow", "stream", "executable-sources", "executable-configurations", "hal"])
+@pytest.mark.parametrize(
+    ("target", "phase"),
+    [
+        *(("cpu", phase) for phase in ("input", "flow", "stream", "executable-sources", "executable-configurations")),
+        *(("vulkan", phase) for phase in ("flow", "executable-configurations", "hal")),
+    ],
+    indirect=["target"],
+)
 def test_stopping_and_resuming(target, folder, phase):
     rules = "fast" if phase == "flow" else "loops.py"  # `fast` takes five times as long to compile and load
     flags = [*FLAGS[target], f"--graft-rules={rules}", "--graft-rules=rules.py:negate"]

@@ -171,36 +171,24 @@ def dispatches(text, tmp_path, **options):
     return module, len(list(tmp_path.iterdir()))
 
 
-@pytest.mark.parametrize(
-    ("axes", "dynamic"),
-    [
-        ("n", False),
-        ("", False),
-        ("m, n", True),
-        ("b, m, n", True),
-        ("b, n", True),
-        ("b, m", False),
-        ("m", False),
-        ("b, 0, n", False),
-    ],
-)
-def test_an_operand_of_the_epilogue_may_be_broadcast_any_way(target, tmp_path, axes, dynamic):
-    letters = axes.replace(",", "").split()
-    shape = [{"b": B, "m": M, "n": N, "0": 1}[letter] for letter in letters]
-    extra = kind(["?" if dynamic and letter in "bm" else size for letter, size in zip(letters, shape, strict=True)])
-    text = layer(
-        extra,
-        lambda y: generic("%y", [("%extra", extra, axes), ("%p", y, "b, m, n")], "%r = arith.subf %a, %b : f32", y),
-        dynamic=dynamic,
-    )
-    module, count = dispatches(text, tmp_path, target=target)
-    x, other = random(B, M, K), random(*shape)
-    assert_close(
-        module(x, other),
-        other.reshape([size if letter in letters else 1 for letter, size in zip("bmn", (B, M, N), strict=True)])
-        - x @ W.T,
-    )
-    assert count == 1
+def test_an_operand_of_the_epilogue_may_be_broadcast_any_way(target, tmp_path):
+    text, letters = "", {}
+    for number, axes in enumerate(["m, n", "b, m, n", "b, n", "n", "", "b, m", "m", "b, 0, n"]):
+        letters[number], dynamic = axes.replace(",", "").split(), number < 3
+        sizes = {"b": "?" if dynamic else B, "m": "?" if dynamic else M, "n": N, "0": 1}
+        extra = kind(map(sizes.get, letters[number]))
+
+        def subtract(y, extra=extra, axes=axes):
+            return generic("%y", [("%extra", extra, axes), ("%p", y, "b, m, n")], "%r = arith.subf %a, %b : f32", y)
+
+        text += layer(extra, subtract, dynamic=dynamic).replace("@main", f"@f{number}")
+    module, _ = dispatches(text, tmp_path, target=target)
+    assert all("graft" in file.name for file in tmp_path.iterdir())
+    x, sizes = random(B, M, K), {"b": B, "m": M, "n": N, "0": 1}
+    for number, own in letters.items():
+        other = random(*map(sizes.get, own))
+        expected = other.reshape([sizes[letter] if letter in own else 1 for letter in "bmn"]) - x @ W.T
+        assert_close(module[f"f{number}"](x, other), expected)
 
 
 def gelu(y):

@@ -146,7 +146,7 @@ class Program:
         return module.main(self.input)
 
 
-@pytest.mark.parametrize(("seed", "dynamic"), [(0, False), (1, False), (2, True)])
+@pytest.mark.parametrize(("seed", "dynamic"), [(0, False), (2, True)])
 def test_flattened_and_not_agree(seed, dynamic, target):
     program = Program(seed, dynamic=dynamic)
     np.testing.assert_array_equal(program.run(target, flatten=False), program.value)

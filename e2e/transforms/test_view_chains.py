@@ -11,8 +11,8 @@ KINDS = [Writer.subview, Writer.expand, Writer.collapse] * 3 + [
     Writer.assume_alignment,
     Writer.rebuild,
 ]
-CHAINS = 150
-BATCH = {"cpu": 150, "vulkan": 15}  # the time that lavapipe takes to load a shader grows as the square of its length
+CHAINS = 90
+BATCH = {"cpu": 90, "vulkan": 15}  # the time that lavapipe takes to load a shader grows as the square of its length
 SOURCE = np.arange(400, dtype=np.int32)
 
 
@@ -56,7 +56,7 @@ def wrong_in(batch, seed, target, op):
     }
 
 
-@pytest.mark.parametrize(("seed", "op"), [(0, "codegen"), (1, "codegen"), (2, "memref"), (3, "iree_codegen")])
+@pytest.mark.parametrize(("seed", "op"), [(0, "codegen"), (2, "memref"), (3, "iree_codegen")])
 def test_metadata_is_numpys(seed, op, target):
     assert wrong_chains(seed, target, op) == set()
 

@@ -7,7 +7,7 @@ become one.
 
 from iree.compiler import ir
 
-from iree_graft import _walk
+from iree_graft import _hal, _walk
 from iree_graft._fixes import children
 
 _EQUAL, _UNEQUAL = 0, 1  # predicates of arith.cmpi
@@ -70,7 +70,8 @@ def _equated(check: ir.Operation) -> list[ir.Value]:
     test = _walk.producer(check.operands[0])
     wanted = _EQUAL if check.name == "cf.assert" else _UNEQUAL
     is_match = test is not None and test.name == "arith.cmpi" and test.attributes["predicate"].value == wanted
-    return list(dict.fromkeys(test.operands)) if test is not None and is_match else []
+    sizes = dict.fromkeys(test.operands) if test is not None and is_match else {}
+    return [size for size in sizes if _hal.constant(size) is None]
 
 
 def _only_fails(branch: ir.Operation) -> bool:
