@@ -11,6 +11,7 @@ from iree.compiler import ir
 from support import assert_close, random
 
 import iree_graft as gr
+from iree_graft._race import Race
 
 DOUBLE = """func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
   %y = arith.addf %x, %x : tensor<?x4xf32>
@@ -170,6 +171,44 @@ def test_calls_from_several_threads(double):
     with ThreadPoolExecutor(4) as pool:
         for rows, result in enumerate(pool.map(lambda rows: double(random(rows, 4)), range(1, 100)), 1):
             np.testing.assert_array_equal(result, 2 * random(rows, 4))
+
+
+@pytest.mark.parametrize(
+    ("workers", "inline", "wins"), [(30, 15, True), (100, 150, False), (150, 5000, False), (900, 1, False)]
+)
+def test_the_race_keeps_the_faster_way(workers, inline, wins):
+    race, lost = Race(), 0
+    for call in range(40):
+        lost += max(inline - workers, 0) * race.is_inline
+        if race.is_on:
+            race.note((inline if race.is_inline else workers) * 1e-6 + 0.01 * (call in (0, 9)))  # cold calls
+    assert (race.is_on, race.is_inline) == (False, wins)
+    assert lost < 10_000
+
+
+def test_short_calls_give_the_same_on_the_calling_thread(monkeypatch):
+    monkeypatch.setattr("iree_graft._race._SHORT", 1.0)
+    module = gr.compile(DOUBLE.replace("?", "2048"))
+    x = gr.empty((2048, 4))
+    state, expected = module.to_device(random(2048, 4)), random(2048, 4)
+    for call in range(12):  # arrays pass from one way to the other
+        x[...] = call
+        np.testing.assert_array_equal(module(x), 2 * x)
+        state, expected = module.main.on_device(state), 2 * expected
+        np.testing.assert_array_equal(state, expected)
+    assert "inline_context" in vars(module._session)
+
+
+def test_short_calls_keep_one_state(monkeypatch):
+    monkeypatch.setattr("iree_graft._race._SHORT", 1.0)
+    module = gr.compile("""util.global private mutable @sum = dense<0> : tensor<1xi32>
+      func.func @main(%x: tensor<1xi32>) -> tensor<1xi32> {
+        %old = util.global.load @sum : tensor<1xi32>
+        %new = arith.addi %old, %x : tensor<1xi32>
+        util.global.store %new, @sum : tensor<1xi32>
+        return %new : tensor<1xi32>
+      }""")
+    assert [module([1])[0] for _ in range(30)] == list(range(1, 31))
 
 
 def peak_megabytes(body):

@@ -59,6 +59,12 @@ def test_constant_inputs_at_the_highest_optimization_level():
     np.testing.assert_array_equal(gr.compile(model, rules=rule_for(in_c), flags=["--iree-opt-level=O3"])(), rotated(X))
 
 
+def test_a_static_variable_exists_once(write, monkeypatch):
+    monkeypatch.setattr("iree_graft._race._SHORT", 1.0)
+    module = gr.compile(chain(f32, 1, "1"), rules=rule_for(unary(write("f.c", each("calls++", "static int calls;")))))
+    assert [-module([0.0], [0.0])[0] for _ in range(30)] == list(range(30))
+
+
 def test_a_grid_of_three_axes_visits_each_place_once(write):
     source = """void count(int32_t* y, size_t m, size_t n, size_t k, size_t a, size_t b, size_t c) {
       for (size_t l = 2 * c; l < 2 * c + 2 && l < k; l++) y[(a * n + b) * k + l] += 100 * a + 10 * b + c;

@@ -16,6 +16,7 @@ KEY = "iree.abi.declaration"
 FRESH_RESULTS = "graft.fresh_results"
 RECYCLE = "__graft_recycle"
 POOLED_BYTES = 64 << 20
+STATELESS = " {graft.stateless}"  # ends a declaration if a second instance of the module is cheap, and acts the same
 
 _ENTRY = re.compile(
     r"%(\"[^\"]*\"|[^\s:]+): (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)[^>]*>|([^\s,){]+))( {graft\.read_only})?"
@@ -90,6 +91,7 @@ class Declaration:
     name: str
     inputs: tuple[Entry, ...]
     outputs: tuple[Entry, ...]
+    is_stateless: bool
 
     @classmethod
     def parse(cls, name: str, text: str) -> Self:
@@ -106,7 +108,7 @@ class Declaration:
             )
 
         inputs, _, outputs = text.rpartition(") -> (")
-        return cls(name, entries(inputs), entries(outputs))
+        return cls(name, entries(inputs), entries(outputs), text.endswith(STATELESS))
 
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(str, entries)) for entries in (self.inputs, self.outputs))

@@ -24,6 +24,7 @@ from iree_graft._iree_runtime import (
     element_type,
     result_at,
 )
+from iree_graft._race import Race
 from iree_graft._session import Session
 from iree_graft.errors import DeviceError, SignatureError
 
@@ -44,6 +45,7 @@ class Function:
         self._has_fresh_results = FRESH_RESULTS in handle.reflection
         self._is_brief = False
         self._is_new = True
+        self._race: Race | None = None
         self._small: tuple[list[Any], Any, Any, Any] | None = None
 
     def __repr__(self) -> str:
@@ -66,6 +68,14 @@ class Function:
             return outputs.get_as_ref(0).deref(View).map().asarray(shape, dtype)
         except ERRORS as error:
             raise self._explain(error) from None
+
+    def _prepare_race(self) -> None:
+        signature = self.signature
+        if signature and signature.is_stateless and self._session.can_run_inline:
+            # With a dynamic size or a scalar, short calls say nothing of the next one.
+            entries = (*signature.inputs, *signature.outputs)
+            if all(entry.shape is not None and None not in entry.shape for entry in entries):
+                self._race = Race()
 
     def _prepare_small(self, device: Device) -> None:
         def is_small(entry: Entry) -> bool:
@@ -115,6 +125,7 @@ class Function:
         if self._is_new:
             self._is_new = False
             self._prepare_small(device)
+            self._prepare_race()
         inputs, outputs = Arguments(len(values)), Arguments(1)
         for position, value in enumerate(values):
             if isinstance(value, np.ndarray):
@@ -129,11 +140,13 @@ class Function:
         return [result_at(outputs, position) for position in range(len(outputs))]
 
     def _execute(self, inputs: Any, outputs: Any) -> None:
-        session = self._session
+        session, race = self._session, self._race
         _, context, lock = session.start()
         with lock:
             if session.spares:
                 session.recycle(context)
+            if race and race.is_inline:
+                context, self._is_brief = session.inline_context, True
             # The worker that wakes us signals twice. If we took its core in between, we would spin for a whole tick.
             yields = not self._is_brief and _change_policy(os.SCHED_OTHER, os.SCHED_BATCH)
             start = time.perf_counter()
@@ -143,9 +156,11 @@ class Function:
                 if not session.failures:
                     raise
             finally:
-                self._is_brief = time.perf_counter() - start < _BRIEF
+                self._is_brief = (seconds := time.perf_counter() - start) < _BRIEF
                 if yields:
                     _change_policy(os.SCHED_BATCH, os.SCHED_OTHER)
+            if race and race.is_on:
+                race.note(seconds)
             if session.failures:
                 raise session.failures.pop()
 

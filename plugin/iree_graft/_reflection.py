@@ -7,10 +7,12 @@ from iree.compiler import ir
 
 from iree_graft import _walk
 from iree_graft._access import is_read_only
-from iree_graft._declarations import KEY, with_names, with_read_only
+from iree_graft._declarations import KEY, STATELESS, with_names, with_read_only
 
 if TYPE_CHECKING:
     from iree_graft._hooks import Job
+
+_STATE = ("is_mutable", "hal.executable.objects")  # native code may have variables of its own
 
 
 def _functions(module: ir.Operation) -> dict[str, ir.Operation]:
@@ -67,15 +69,28 @@ def declare(job: "Job") -> None:
                 _record(function, text)
 
 
+def _is_stateless(module: ir.Operation) -> bool:
+    def is_plain(op: ir.Operation) -> bool:
+        if op.name == "util.initializer":  # what it computes or loads would be held twice
+            return not any("dispatch" in inner.name or "parameter" in inner.name for inner in _walk.nested(op))
+        if op.name == "util.func":
+            return bool(len(op.regions[0].blocks))
+        return op.name in ("util.global", "stream.executable") and not any(name in op.attributes for name in _STATE)
+
+    return not any(name in module.attributes for name in _STATE) and all(
+        is_plain(op.operation) for op in module.regions[0].blocks[0]
+    )
+
+
 def describe_arguments(job: "Job") -> None:
     """After the stream phase: note the arguments' names, and those for which a caller's memory can be lent."""
-    functions = _functions(job.module)
+    functions, mark = _functions(job.module), STATELESS * _is_stateless(job.module)
     for name, function in functions.items():
         stored = _entries(function).get(KEY)
         text = job.declarations.get(name) if stored is None else stored.value
         if text is not None and len(function.regions[0].blocks):
             arguments = function.regions[0].blocks[0].arguments
             text = with_read_only(text, [is_read_only(argument, functions) for argument in arguments])
-            job.declarations[name] = with_names(text, job.input_names)
+            job.declarations[name] = with_names(text, job.input_names).removesuffix(STATELESS) + mark
             if job.is_grafted:
                 _record(function, job.declarations[name])

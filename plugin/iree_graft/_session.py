@@ -1,6 +1,7 @@
 """A compiled module's life on its device."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -42,6 +43,15 @@ class Session:
             with self._lock:
                 self._started = self._started or (*self._initialize(), self._lock)
         return self._started
+
+    @property
+    def can_run_inline(self) -> bool:
+        return self.start()[0].name == "cpu" and not (self._parameters or self._plugins or self.callbacks or self.trace)
+
+    @functools.cached_property
+    def inline_context(self) -> Any:
+        """A second instance of the module, whose kernels run on the calling thread."""
+        return self._load("local-sync", None)[1]
 
     def release(self, view: Any) -> None:
         """Take back a result that has a buffer of its own. Any thread may call this at any time."""
