@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := glslang-tools libopenblas-dev vulkan-validationlayers cmake ninja-build
 
-.PHONY: install demo test lint bench fuzz installs load lavapipe tools clean
+.PHONY: install demo test lint bench fuzz installs load arm lavapipe tools clean
 
 install: .venv/installed
 
@@ -35,6 +35,10 @@ installs: install
 
 load: install
 	$(BIN)/python benchmarks/load.py
+
+# On Debian this needs qemu-user and libstdc++6-arm64-cross.
+arm: install
+	$(BIN)/python benchmarks/emulated.py
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'

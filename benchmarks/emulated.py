@@ -1,6 +1,6 @@
 """Cross-compiles `fast` for 64-bit Arm, runs it under qemu-user, and compares it with ONNX Runtime.
 
-On Debian it needs qemu-user and libc6-arm64-cross. It fetches IREE's runtime wheel for Arm.
+On Debian it needs qemu-user and libstdc++6-arm64-cross. It fetches IREE's runtime wheel for Arm.
 """
 
 import shutil

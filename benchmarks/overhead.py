@@ -24,8 +24,10 @@ def main(folder: Path) -> None:
 
     x, ours = np.ones(4, np.float32), gr.load(folder / "m.vmfb").main
     theirs = runtime.load_vm_flatbuffer_file(str(folder / "m.vmfb"), driver="local-task").main
-    times = gr.in_turns({"graft": lambda: ours(x), "stock": lambda: theirs(x).to_host()})
-    print(f"tiny call: {times['graft'] * 1e3:.0f} us, through iree.runtime's wrapper {times['stock'] * 1e3:.0f} us")
+    own = gr.compile(PROGRAM).main
+    engines = {"after gr.compile": lambda: own(x), "a stock module after gr.load": lambda: ours(x)}
+    for name, time in gr.in_turns(engines | {"iree.runtime's wrapper": lambda: theirs(x).to_host()}).items():
+        print(f"tiny call, {name}: {time * 1e3:.0f} us")
 
 
 if __name__ == "__main__":

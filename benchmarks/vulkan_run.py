@@ -125,7 +125,9 @@ def row(options: argparse.Namespace, name: str, case: dict, with_torch: bool) ->
     stock = min((found for found in stocks if isinstance(found, float)), default=stocks[0])
     fast = in_process(options, name, case, "fast")
     ceiling = in_process(options, name, case, "torch") if with_torch else ""
-    times = [f"{found:.3g}" if isinstance(found, float) else found for found in (stock, fast, ceiling)]
+    times = [
+        f"{found:,.{3 if found < 1 else 1}f}" if isinstance(found, float) else found for found in (stock, fast, ceiling)
+    ]
     over, share = (
         other / fast if isinstance(other, float) and isinstance(fast, float) else None for other in (stock, ceiling)
     )

@@ -78,7 +78,8 @@ class Subject:
             try:
                 self._inputs = [random_argument(entry, seed) for seed, entry in enumerate(declared)]
             except ValueError:
-                raise UsageError(f"{function.signature} has dynamic sizes, so give its inputs") from None
+                how = "--input or --size; in Python, inputs= or sizes="
+                raise UsageError(f"{function.signature} has dynamic sizes, so give its inputs ({how})") from None
         return self._inputs
 
     def call(self, module: Module) -> list[NDArray[Any]]:
