@@ -66,17 +66,19 @@ def select(
     for_each_group(R * C, N // C * 8, net.threads, run)
 
 
-def _sort(net: Network, tile: Memory) -> None:
+def _sort(net: Network, tile: Memory, bits: Any) -> None:
     wanted = max(bits_for(gl.cdiv(K, net.lanes)), net.radix)
-    network.sort_tile(net, tile, Rows(1, net.tile_bits, 1 << net.tile_bits), wanted)
+    network.sort_tile(net, tile, Rows(1, bits, 1 << bits), wanted)
 
 
 def _stream(net: Network, order: Order, line: Any, position: Any, stop: Any, tile: Memory, _: Words) -> None:
-    size, kept = 1 << net.tile_bits, 0
+    # A dynamic row may turn out to be far shorter than the tile.
+    bits = net.tile_bits if is_static(N) else min(max(bits_for(stop - position), net.radix), net.tile_bits)
+    size, kept = 1 << bits, 0
     while position < stop:
         for place in range(kept + gl.thread_id(), size, net.threads):
             tile.put(place, read_item(net, order, line, position + place - kept, stop))
-        _sort(net, tile)
+        _sort(net, tile, bits)
         position, kept = position + size - kept, K
 
 
@@ -91,7 +93,7 @@ def _filter(net: Network, order: Order, line: Any, position: Any, stop: Any, til
             gl.store(at(place, 0), min(gl.load(at(place, 0), net.lanes), keys))
     is_first, goes_on = True, position < stop
     while goes_on:  # so that the sort's code is there once
-        _sort(net, tile)
+        _sort(net, tile, net.tile_bits)
         bar, found = [at((K - 1) // net.lanes, word)[(K - 1) % net.lanes] for word in (0, 1)]
         if is_first:
             for place in range(size):
