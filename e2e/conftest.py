@@ -1,6 +1,5 @@
 """The `target` fixture, which runs a test on llvm-cpu and on Vulkan, and those for optional tools."""
 
-import contextlib
 import functools
 import gc
 import os
@@ -8,13 +7,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import validation
 
 import iree_graft as gr
-from iree_graft import _iree_runtime
 
 INSTALL = "sudo apt-get install mesa-vulkan-drivers libvulkan1"
 
@@ -29,21 +26,9 @@ VALIDATION = validation.Log() if validation.is_installed() else None
 
 @pytest.fixture(scope="session", autouse=True)
 def frugal():
-    """Keeps the collector off the imported modules, and lavapipe's polling thread off the cores that tests need."""
+    """Keeps the collector off the imported modules."""
     gc.freeze()
-    create = _iree_runtime._create
-
-    def create_quietly(uri, plugins):
-        before = set(Path("/proc/self/task").iterdir())
-        device = create(uri, plugins)
-        for task in set(Path("/proc/self/task").iterdir()) - before if uri.startswith("vulkan") else ():
-            with contextlib.suppress(OSError):  # it may have ended
-                if not (task / "comm").read_text().startswith("llvmpipe"):
-                    os.sched_setscheduler(int(task.name), os.SCHED_IDLE, os.sched_param(0))
-        return device
-
-    with mock.patch.object(_iree_runtime, "_create", create_quietly):
-        yield
+    yield
     gc.unfreeze()
 
 

@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -197,6 +198,19 @@ def test_short_calls_give_the_same_on_the_calling_thread(monkeypatch):
         state, expected = module.main.on_device(state), 2 * expected
         np.testing.assert_array_equal(state, expected)
     assert "inline_context" in vars(module._session)
+
+
+def test_a_lost_device_is_not_used_again(vulkan, tmp_path):
+    module, x = gr.compile(DOUBLE, target=vulkan), random(3, 4)
+    module.save(tmp_path / "m.vmfb")
+    device, _, lock = module._session.start()
+    lost = mock.Mock(**{"invoke.side_effect": RuntimeError("DATA_LOSS; VK_ERROR_DEVICE_LOST")})
+    module._session._started = device, lost, lock
+    with pytest.raises(gr.DeviceError, match="load the module again"):
+        module(x)
+    again = gr.load(tmp_path / "m.vmfb")
+    assert again._session.start()[0].hal is not device.hal
+    np.testing.assert_array_equal(again(x), 2 * x)
 
 
 def test_short_calls_keep_one_state(monkeypatch):

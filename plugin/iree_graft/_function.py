@@ -19,6 +19,7 @@ from iree_graft._iree_runtime import (
     Arguments,
     Device,
     View,
+    abandon,
     cause,
     dtype_of,
     element_type,
@@ -118,6 +119,9 @@ class Function:
             return SignatureError(f"{self.name}: {text}")
         if "empty buffer range" in text or "size must be non-zero" in text:
             text = "a size is 0, which Vulkan takes only in a module with grafted kernels"
+        if "DEVICE_LOST" in text:
+            abandon(self._session.start()[0])
+            text += "; load the module again to get a new device"
         return DeviceError(f"{self.name} failed: {text}")
 
     def _invoke(self, values: list[Any], loans: list[NDArray[Any]] | None) -> list[Any]:

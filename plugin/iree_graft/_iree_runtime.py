@@ -219,6 +219,12 @@ def open_device(name: str, plugins: tuple[int, ...] | None = None) -> Device:
     return _open.get(name) or _open.setdefault(name, Device(name))
 
 
+def abandon(device: Device) -> None:
+    """The driver lost it, so modules that start later must open another."""
+    if _open.get(device.name) is device:
+        del _open[device.name]
+
+
 @functools.cache
 def _instance() -> Any:
     return rt.VmInstance()
