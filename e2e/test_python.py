@@ -4,7 +4,7 @@ import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -204,8 +204,12 @@ def test_a_lost_device_is_not_used_again(vulkan, tmp_path):
     module, x = gr.compile(DOUBLE, target=vulkan), random(3, 4)
     module.save(tmp_path / "m.vmfb")
     device, _, lock = module._session.start()
-    lost = mock.Mock(**{"invoke.side_effect": RuntimeError("DATA_LOSS; VK_ERROR_DEVICE_LOST")})
-    module._session._started = device, lost, lock
+
+    def invoke(*buffers):
+        del buffers  # they must not outlive the device
+        raise RuntimeError("DATA_LOSS; VK_ERROR_DEVICE_LOST")
+
+    module._session._started = device, SimpleNamespace(invoke=invoke), lock
     with pytest.raises(gr.DeviceError, match="load the module again"):
         module(x)
     again = gr.load(tmp_path / "m.vmfb")

@@ -110,6 +110,30 @@ assert time.process_time() - start < 0.01  # on lavapipe an open device takes a 
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
+def test_an_exception_may_outlive_its_device(vulkan, tmp_path):
+    gr.compile(MODEL, rules=[], target="vulkan").save(tmp_path / "m.vmfb")
+    script = """import gc, numpy as np, iree_graft as gr
+from unittest import mock
+def fail(where, error, act):
+    def interrupt(*buffers):
+        del buffers
+        raise error
+    module = gr.load("m.vmfb", device="vulkan")
+    try:
+        with mock.patch(f"iree_graft.{where}", interrupt):
+            act(module, np.ones(4, "f4"))
+    except (KeyboardInterrupt, gr.DeviceError) as caught:
+        cycle = caught
+        print("caught")
+for error in (KeyboardInterrupt, RuntimeError):
+    fail("_function.result_at", error, lambda module, x: module.same(x))
+    gc.collect()
+fail("_iree_runtime.Device._copy", KeyboardInterrupt, lambda module, x: module.to_device(x).numpy())
+gc.collect()"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert done.stdout.split() == ["caught"] * 3
+
+
 def test_the_target_is_the_devices_unless_flags_name_one(vulkan):
     @gr.kernel
     def limits(y: Out[gr.i32, 2]):

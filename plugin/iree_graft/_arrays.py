@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from iree_graft._unwinding import frees_buffers
+
 if TYPE_CHECKING:
     from iree_graft._iree_runtime import Device
 
@@ -39,6 +41,7 @@ class DeviceArray:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @frees_buffers
     def numpy(self) -> NDArray[Any]:
         """A new array with the contents."""
         array = self._device.read(self._view).view(self.dtype)

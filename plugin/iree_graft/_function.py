@@ -1,6 +1,7 @@
 """A call of a compiled function."""
 
 import contextlib
+import itertools
 import math
 import os
 import select
@@ -27,6 +28,7 @@ from iree_graft._iree_runtime import (
 )
 from iree_graft._race import Race
 from iree_graft._session import Session
+from iree_graft._unwinding import frees_buffers
 from iree_graft.errors import DeviceError, SignatureError
 
 _LONGEST_LOAN = 10.0  # seconds
@@ -93,6 +95,7 @@ class Function:
         """As a call, but tensors that come out stay on the device, as `DeviceArray`s."""
         return self._call(arguments, named, True)
 
+    @frees_buffers
     def _call(self, arguments: tuple[Any, ...], named: dict[str, Any], stays: bool) -> Any:
         signature = self.signature
         if signature is None:
@@ -141,7 +144,7 @@ class Function:
             else:
                 inputs.push_int(value)
         self._execute(inputs, outputs)
-        return [result_at(outputs, position) for position in range(len(outputs))]
+        return list(map(result_at, itertools.repeat(outputs), range(len(outputs))))
 
     def _execute(self, inputs: Any, outputs: Any) -> None:
         session, race = self._session, self._race

@@ -165,16 +165,16 @@ class Device:
                 running.pop(0).wait(1)
         running[0].wait(1)
 
-    def _read_in_pieces(self, buffer: Any, size: int) -> NDArray[np.uint8]:
-        def fetch(start: int) -> tuple[Any, Any]:
-            staging = self._allocator.allocate_buffer(_HOST_MEMORY, _STAGING, min(_PIECE, size - start))
-            return staging, self._copy(buffer, start, staging, 0, staging.byte_length())
+    def _fetch(self, buffer: Any, start: int, size: int) -> tuple[Any, Any]:
+        staging = self._allocator.allocate_buffer(_HOST_MEMORY, _STAGING, min(_PIECE, size - start))
+        return staging, self._copy(buffer, start, staging, 0, staging.byte_length())
 
-        data, following = aligned_bytes(size), fetch(0)
+    def _read_in_pieces(self, buffer: Any, size: int) -> NDArray[np.uint8]:
+        data, following = aligned_bytes(size), self._fetch(buffer, 0, size)
         for start in range(0, size, _PIECE):
             staging, done = following
             if start + _PIECE < size:
-                following = fetch(start + _PIECE)
+                following = self._fetch(buffer, start + _PIECE, size)
             done.wait(1)
             data[start : start + _PIECE] = staging.map().asarray([staging.byte_length()], data.dtype)
         return data

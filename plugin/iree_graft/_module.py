@@ -18,6 +18,7 @@ from iree_graft._outside.callbacks import Callback
 from iree_graft._outside.plugins import checked
 from iree_graft._report import Report
 from iree_graft._session import Session
+from iree_graft._unwinding import frees_buffers
 from iree_graft.errors import DeviceError, SignatureError, UsageError
 
 Parameters: TypeAlias = "str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None"
@@ -81,6 +82,7 @@ class Module:
             raise SignatureError(f"name the function to call, as in module.main(x): this is a {self}")
         return self.main(*arguments, **named)
 
+    @frees_buffers
     def to_device(self, array: Any) -> DeviceArray:
         """A copy in the memory of the module's device, for any number of calls."""
         device = self._session.start()[0]
