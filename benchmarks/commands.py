@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sysconfig
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ PLUGIN = (f"--iree-load-plugin={gr.plugin_path()}", "--graft-rules=fast")
 def run(tool: str, *arguments: str, folder: Path, show: bool = False) -> float:
     """Returns the seconds that it took."""
     if show:
-        print("$", shlex.join([tool, *arguments]).replace(gr.plugin_path(), "$(graft plugin-path)"), flush=True)
+        print("$", shlex.join([tool, *arguments]).replace(gr.plugin_path(), '"$(graft plugin-path)"'), flush=True)
     start = time.perf_counter()
     command = [Path(sysconfig.get_path("scripts"), tool), *arguments]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
@@ -24,14 +25,20 @@ def run(tool: str, *arguments: str, folder: Path, show: bool = False) -> float:
 
 
 def run_module(
-    name: str, function: str, device: str, inputs: list[np.ndarray], folder: Path, show: bool = False
+    name: str,
+    function: str,
+    device: str,
+    inputs: list[np.ndarray],
+    folder: Path,
+    show: bool = False,
+    tool: Sequence[str] = ("iree-run-module",),
 ) -> np.ndarray:
     """The result from the stock runtime, with nothing of ours loaded."""
     flags = [f"--module={name}", f"--device={device}", f"--function={function}", "--output=@y.npy"]
     for number, array in enumerate(inputs):
         np.save(folder / f"x{number}.npy", array)
         flags.append(f"--input=@x{number}.npy")
-    run("iree-run-module", *flags, folder=folder, show=show)
+    run(*tool, *flags, folder=folder, show=show)
     return np.load(folder / "y.npy")
 
 

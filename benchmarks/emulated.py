@@ -11,10 +11,9 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import single_ops as ops
-from commands import relative_error
+from commands import relative_error, run_module
 
 import iree_graft as gr
 
@@ -46,20 +45,17 @@ def runner(folder: Path) -> Path:
 
 
 def main(folder: Path) -> None:
-    if not shutil.which("qemu-aarch64"):
+    if not (qemu := shutil.which("qemu-aarch64")):
         raise SystemExit(__doc__)
-    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", runner(folder), "--module=m.vmfb", "--output=@y.npy"]
+    tool = [qemu, "-L", "/usr/aarch64-linux-gnu", str(runner(folder))]
     for op in CASES:
         model, inputs = op.model(), dict(zip(op.arguments, op.inputs(), strict=True))
         module = gr.compile(model, flags=FLAGS)
         module.save(folder / "m.vmfb")
-        for name, array in inputs.items():
-            np.save(folder / name, array)
-        given = [f"--input=@{name}.npy" for name in inputs]
-        subprocess.run([*command, "--function=main", *given], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        result = run_module("m.vmfb", "main", "local-task", list(inputs.values()), folder, tool=tool)
         (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
         kernels = ", ".join(dict.fromkeys(kernel.name for kernel in module.report.kernels))
-        print(f"{op.title} ({kernels}): error {relative_error(np.load(folder / 'y.npy'), expected):.1e}", flush=True)
+        print(f"{op.title} ({kernels}): error {relative_error(result, expected):.1e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ class _Share(NamedTuple):
 
 def _for_each_tile(net: Network, length: Any, visit: Callable[[_Share], None], bits: Any = None) -> None:
     vectors = gl.cdiv(length, net.lanes)
-    bits = bits or min(max(bits_for(vectors), net.radix), net.tile_bits)
+    bits = bits or net.bits_used(vectors)
     together = 1 << net.tile_bits - bits
     parts = gl.cdiv(vectors, 1 << net.tile_bits)
 

@@ -37,6 +37,10 @@ class Network(NamedTuple):
     def padding(self) -> Item:
         return (gl.full(self.lanes, largest_key(self.dtype), self.dtype),) * self.words
 
+    def bits_used(self, vectors: Any) -> Any:
+        """A row of that many vectors takes 2**bits places of a tile."""
+        return min(max(bits_for(vectors), self.radix), self.tile_bits)
+
     def fitted(self, bits: int) -> "Network":
         """With a tile of at most 2**bits vectors."""
         bits = min(bits, self.tile_bits)

@@ -73,7 +73,7 @@ def _sort(net: Network, tile: Memory, bits: Any) -> None:
 
 def _stream(net: Network, order: Order, line: Any, position: Any, stop: Any, tile: Memory, _: Words) -> None:
     # A dynamic row may turn out to be far shorter than the tile.
-    bits = net.tile_bits if is_static(N) else min(max(bits_for(stop - position), net.radix), net.tile_bits)
+    bits = net.tile_bits if is_static(N) else net.bits_used(stop - position)
     size, kept = 1 << bits, 0
     while position < stop:
         for place in range(kept + gl.thread_id(), size, net.threads):

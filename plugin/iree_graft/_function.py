@@ -144,6 +144,7 @@ class Function:
             else:
                 inputs.push_int(value)
         self._execute(inputs, outputs)
+        # A comprehension would hold `outputs` in a closure, out of the reach of `frees_buffers`.
         return list(map(result_at, itertools.repeat(outputs), range(len(outputs))))
 
     def _execute(self, inputs: Any, outputs: Any) -> None:
